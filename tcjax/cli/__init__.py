@@ -1,0 +1,52 @@
+"""The `tcjax` command. Each subcommand is a module with `main(argv)`, imported only when it runs."""
+
+import importlib
+import logging
+import sys
+from collections.abc import Sequence
+
+import tcjax
+from tcjax.errors import InputError
+
+_COMMANDS = {
+    "train": "train a grounder from a recipe",
+    "eval": "score a run or a file of predictions",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs a subcommand and returns the exit status, which is 2 for bad input."""
+    name, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    if name == "--version":
+        print(f"tcjax {tcjax.__version__}")
+        return 0
+    if name in ("-h", "--help"):
+        print("usage: tcjax COMMAND [--help]\n")
+        print("\n".join(f"  {command:8}{purpose}" for command, purpose in _COMMANDS.items()))
+        return 0
+    _log_to_stderr()
+    try:
+        if name not in _COMMANDS:
+            raise InputError(f"unknown command {name!r}; the commands are {', '.join(_COMMANDS)}")
+        importlib.import_module(f"tcjax.cli.{name}").main(arguments)
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+class _StderrHandler(logging.Handler):
+    """Looks up `sys.stderr` for each message, so that messages print above a live progress bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        print(prefix + record.getMessage(), file=sys.stderr)
+
+
+def _log_to_stderr() -> None:
+    logger = logging.getLogger("tcjax")
+    logger.handlers = [_StderrHandler()]
+    logger.setLevel(logging.INFO)
+    logger.propagate = False

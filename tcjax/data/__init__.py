@@ -1,0 +1,1 @@
+"""Annotations, features and batches. Nothing here knows a model, and importing it loads nothing heavy."""

@@ -1,0 +1,20 @@
+"""Spans, videos, questions and the model protocol. Time is in seconds throughout; only NumPy is needed."""
+
+from tcjax.timeline.protocol import Grounding, Model, Moment, Verdict
+from tcjax.timeline.questions import EventQuestion, OrderQuestion, Question, SubQuestion
+from tcjax.timeline.spans import Span, iou
+from tcjax.timeline.video import Video
+
+__all__ = [
+    "EventQuestion",
+    "Grounding",
+    "Model",
+    "Moment",
+    "OrderQuestion",
+    "Question",
+    "Span",
+    "SubQuestion",
+    "Verdict",
+    "Video",
+    "iou",
+]

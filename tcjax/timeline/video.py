@@ -1,0 +1,57 @@
+"""A video as models receive it."""
+
+import dataclasses
+from typing import Self
+
+import numpy as np
+from jaxtyping import Float
+
+from tcjax.timeline.spans import Span
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Video:
+    """A video's identity and, where the model needs them, its clip features.
+
+    Attributes:
+        id: The name that annotations know it by.
+        duration: Its length in seconds.
+        features: One row a clip; row `i` covers `i * clip_seconds` to `(i + 1) * clip_seconds`.
+        clip_seconds: The time that one row covers. Left out, the rows divide the duration evenly.
+        swap: Two spans whose frames have changed places. `features` already reflects it; a model that
+            decodes the video itself reads its frames at `source_times`.
+    """
+
+    id: str
+    duration: float
+    features: Float[np.ndarray, "clips width"] | None = None
+    clip_seconds: float | None = None
+    swap: tuple[Span, Span] | None = None
+
+    @property
+    def row_seconds(self) -> float:
+        """The time that one row of `features` covers."""
+        if self.features is None:
+            raise ValueError(f"video {self.id!r} has no features")
+        return self.clip_seconds or self.duration / len(self.features)
+
+    def source_times(self, times: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
+        """Where in the original video the frames shown at `times` are found."""
+        source = times = np.asarray(times, np.float64)
+        if self.swap is not None:
+            event, target = self.swap
+            # The event is written last, so it arrives whole even where the two spans overlap.
+            for into, origin in ((event, target), (target, event)):
+                if into.length > 0:
+                    moved = origin.start + (times - into.start) * origin.length / into.length
+                    source = np.where((times >= into.start) & (times < into.end), moved, source)
+        return source
+
+    def move_event(self, event: Span, target: Span) -> Self:
+        """This video with the frames of `event` and `target` swapped."""
+        moved = dataclasses.replace(self, swap=(Span(*event), Span(*target)))
+        if self.features is None:
+            return moved
+        centres = (np.arange(len(self.features)) + 0.5) * self.row_seconds
+        rows = (moved.source_times(centres) / self.row_seconds).astype(int)
+        return dataclasses.replace(moved, features=self.features[rows.clip(0, len(rows) - 1)])
