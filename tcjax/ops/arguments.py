@@ -1,0 +1,54 @@
+"""How the operations read their arguments.
+
+A wrong shape always raises. A wrong value raises if it is known while tracing; a traced one cannot, so
+the results that depend on it are NaN instead. Neither ever yields a plausible number.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+Scalar = float | Float[ArrayLike, ""]
+
+
+def known(value: Any) -> np.ndarray | None:
+    """The value as a NumPy array, or None if it is traced."""
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)):
+        return None
+    return np.asarray(value)
+
+
+def widened(*arrays: ArrayLike) -> list[Array]:
+    """The arrays in their widest floating type, and in float32 at least."""
+    inputs = [jnp.asarray(array) for array in arrays]
+    dtype = jnp.float64 if any(array.dtype == jnp.float64 for array in inputs) else jnp.float32
+    return [array.astype(dtype) for array in inputs]
+
+
+def positive(name: str, value: Scalar, dtype: Any, *, below: float = np.inf) -> Float[Array, ""]:
+    """A scalar in the open interval (0, below)."""
+    if np.ndim(value) != 0:
+        raise ValueError(f"{name} must be a scalar, got shape {np.shape(value)}")
+    if (number := known(value)) is not None and not 0 < number < below:
+        wanted = "positive and finite" if below == np.inf else f"strictly between 0 and {below:g}"
+        raise ValueError(f"{name} must be {wanted}, got {number}")
+    scalar = jnp.asarray(value, dtype)
+    return scalar * nan_unless((scalar > 0) & (scalar < below), dtype)
+
+
+def nan_unless(valid: Bool[Array, "*shape"], dtype: Any) -> Float[Array, "*shape"]:
+    """1 where valid, else NaN. As a factor it spoils the gradient too, which a `where` would zero."""
+    return jnp.where(valid, 1, jnp.nan).astype(dtype)
+
+
+def mask_or_all(name: str, mask: ArrayLike | None, shape: tuple[int, ...]) -> Bool[Array, "..."]:
+    """A validity mask of exactly this shape; all True if there is none."""
+    if mask is None:
+        return jnp.ones(shape, bool)
+    mask = jnp.asarray(mask)
+    if mask.shape != shape:
+        raise ValueError(f"{name} must have shape {shape}, got {mask.shape}")
+    return mask.astype(bool)
