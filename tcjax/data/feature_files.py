@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import zipfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -107,10 +108,10 @@ def _read_npy(path: Path) -> tuple[np.ndarray, Mapping[str, Any]]:
 
 
 def _read_npz(path: Path) -> tuple[np.ndarray, Mapping[str, Any]]:
-    with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+    with zipfile.ZipFile(path) as members, np.load(path, allow_pickle=False) as archive:
         shapes = {}
-        for member in archive.zip.namelist():
-            with archive.zip.open(member) as stream:
+        for member in members.namelist():
+            with members.open(member) as stream:
                 old = np.lib.format.read_magic(stream) == (1, 0)
                 header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
                 shapes[member.removesuffix(".npy")] = header(stream)[0]

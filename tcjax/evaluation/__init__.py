@@ -1,5 +1,5 @@
 """Grounding metrics and the CON protocol, for any model. Nothing here needs JAX."""
 
-from tcjax.evaluation.validation import grounding_scores
+from tcjax.evaluation.api import evaluate, grounding_scores, score_predictions
 
-__all__ = ["grounding_scores"]
+__all__ = ["evaluate", "grounding_scores", "score_predictions"]

@@ -1,5 +1,6 @@
 """Spans, videos, questions and the model protocol. Time is in seconds throughout; only NumPy is needed."""
 
+from tcjax.timeline.answers import parse_span, parse_verdict
 from tcjax.timeline.protocol import Grounding, Model, Moment, Verdict
 from tcjax.timeline.questions import EventQuestion, OrderQuestion, Question, SubQuestion
 from tcjax.timeline.spans import Span, iou
@@ -17,4 +18,6 @@ __all__ = [
     "Verdict",
     "Video",
     "iou",
+    "parse_span",
+    "parse_verdict",
 ]

@@ -10,6 +10,11 @@ def _during(span: Span) -> str:
     return f"from {span[0]:.1f} to {span[1]:.1f} seconds"
 
 
+def grounding_prompt(sentence: str) -> str:
+    """How a model that reads text is asked to ground `sentence`."""
+    return f"At what time does '{sentence}' take place in the video? Answer as 'start - end seconds'."
+
+
 @dataclasses.dataclass(frozen=True)
 class EventQuestion:
     """Does `sentence` happen within `span`? When `negated`: is it absent from there?"""

@@ -15,11 +15,11 @@ class Video:
 
     Attributes:
         id: The name that annotations know it by.
-        duration: Its length in seconds.
+        duration: Its length in seconds; NaN if neither annotations nor features give it.
         features: One row a clip; row `i` covers `i * clip_seconds` to `(i + 1) * clip_seconds`.
         clip_seconds: The time that one row covers. Left out, the rows divide the duration evenly.
-        swap: Two spans whose frames have changed places. `features` already reflects it; a model that
-            decodes the video itself reads its frames at `source_times`.
+        swap: Two spans whose frames have changed places, for a model that decodes the video itself: it reads
+            its frames at `source_times`. Evaluation withholds it where `features` already reflect it.
     """
 
     id: str

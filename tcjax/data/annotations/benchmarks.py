@@ -1,7 +1,7 @@
 """The formats that the field's benchmarks are published in."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from tcjax.data.fields import Record, at, list_of, optional, quote, required
 from tcjax.errors import InputError
 from tcjax.timeline import Span
 
-CHARADES_LINE = re.compile(r"\s*(\S+)\s+(\S+)\s+([^\s#]+)\s*##(.*)")
+_CHARADES_LINE = re.compile(r"\s*(\S+)\s+(\S+)\s+([^\s#]+)\s*##(.*)")
 MAX_WINDOWS = 1_000
 
 _sentences = list_of(fields.words)
@@ -31,7 +31,7 @@ def charades(path: Path, content: str) -> Annotations:
         if not line.strip():
             continue
         with at(f"line {count}"):
-            if not (match := CHARADES_LINE.match(line)):
+            if not (match := _CHARADES_LINE.match(line)):
                 raise InputError(f"expected 'VIDEO START END##sentence', found {quote(line)}")
             video, start, end, sentence = match.groups()
             queries.append(
@@ -40,12 +40,12 @@ def charades(path: Path, content: str) -> Annotations:
     return Annotations(path, "Charades-STA", queries, {})
 
 
-def activitynet(path: Path, videos: Record) -> Annotations:
+def activitynet(path: Path, records: Iterable[tuple[str, Any]]) -> Annotations:
     """One object with an entry for each video. TACoS counts in frames; CON adds probes."""
     queries: list[Query] = []
     durations: dict[str, float] = {}
     name, synthetic = "ActivityNet Captions", False
-    for key, value in videos.items():
+    for key, value in _entries(records):
         with at(f"video {quote(key)}"):
             video, entry = fields.video_id(key), fields.record(value)
             sentences = required(entry, "sentences", _sentences)
@@ -57,7 +57,7 @@ def activitynet(path: Path, videos: Record) -> Annotations:
                 duration = required(entry, "num_frames", fields.positive) / fps
             note_duration(durations, video, duration)
             synthetic |= bool(optional(entry, "synthetic", fields.flag))
-            texts = _per_sentence(entry, "consistency_annotations", list_of(_probe_texts))
+            texts = _per_sentence(entry, "consistency_annotations", list_of(probe_texts))
             shifts = _per_sentence(entry, "shifted_timestamps", list_of(_shift))
             for sentence, span, text, shift in zip(sentences, spans, texts, shifts, strict=True):
                 probes = Probes(**(text or {}), shifted=shift) if text or shift else None
@@ -74,19 +74,33 @@ def moment_detr(path: Path, records: Iterable[tuple[str, Any]]) -> Annotations:
     for place, value in records:
         with at(place):
             entry = fields.record(value)
-            if "pred_relevant_windows" in entry and "relevant_windows" not in entry:
-                raise InputError("these are predictions, not annotations")
-            query = Query(
-                video=required(entry, "vid", fields.video_id),
-                sentence=required(entry, "query", fields.words),
-                windows=optional(entry, "relevant_windows", _windows) or (),
-                id=optional(entry, "qid", fields.identifier),
-                saliency=_saliency(entry),
-            )
+            if entry.keys() & {"pred_relevant_windows", "timestamp"} and "relevant_windows" not in entry:
+                raise InputError(
+                    "these look like predictions; annotations keep their spans in 'relevant_windows'"
+                )
+            query = moment_detr_query(entry)
             note_duration(durations, query.video, optional(entry, "duration", fields.positive))
             synthetic |= bool(optional(entry, "synthetic", fields.flag))
             queries.append(query)
     return Annotations(path, "Moment-DETR", queries, durations, synthetic)
+
+
+def moment_detr_query(entry: Record) -> Query:
+    return Query(
+        video=required(entry, "vid", fields.video_id),
+        sentence=required(entry, "query", fields.words),
+        windows=optional(entry, "relevant_windows", _windows) or (),
+        id=optional(entry, "qid", fields.identifier),
+        saliency=_saliency(entry),
+    )
+
+
+def _entries(records: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+    """The entries of the file's object, or of each of its objects if several files were joined."""
+    for place, value in records:
+        with at(place):
+            videos = fields.record(value)
+        yield from videos.items()
 
 
 def _per_sentence(entry: Record, key: str, parse: Any) -> list[Any]:
@@ -109,7 +123,8 @@ def _frame_rate(entry: Record) -> float:
     return fps
 
 
-def _probe_texts(value: Any) -> dict[str, Any]:
+def probe_texts(value: Any) -> dict[str, Any]:
+    """An item of `consistency_annotations`, as arguments for `Probes`."""
     entry = fields.record(value)
     questions = optional(entry, "C", fields.record) or {}
     return {
@@ -118,6 +133,12 @@ def _probe_texts(value: Any) -> dict[str, Any]:
         "true_questions": optional(questions, "Y", _sentences) or (),
         "false_questions": optional(questions, "N", _sentences) or (),
     }
+
+
+def probe_record(probes: Probes) -> Record:
+    """The inverse of `probe_texts`."""
+    questions = {"Y": probes.true_questions, "N": probes.false_questions}
+    return {"A": probes.rephrasings, "M": probes.misaligned, "C": questions}
 
 
 def _shift(value: Any) -> Span | None:

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Self
 
 from tcjax.timeline import Span
 
@@ -46,6 +47,15 @@ class Query:
     saliency: tuple[tuple[int, tuple[float, ...]], ...] = ()
     probes: Probes | None = None
 
+    @property
+    def is_reversed(self) -> bool:
+        """Whether a window ends before it starts, or as it starts."""
+        return any(window.length <= 0 for window in self.windows)
+
+    def overruns(self, duration: float | None) -> bool:
+        """Whether a window starts before the video or, if its duration is known, ends after it."""
+        return any(start < 0 or (duration and end > duration) for start, end in self.windows)
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Annotations:
@@ -62,6 +72,10 @@ class Annotations:
     queries: Sequence[Query] = dataclasses.field(repr=False)
     durations: Mapping[str, float] = dataclasses.field(repr=False)
     synthetic: bool = False
+
+    def with_durations(self, durations: Mapping[str, float]) -> Self:
+        """These annotations, with `durations` for the videos that they give none for."""
+        return dataclasses.replace(self, durations={**durations, **self.durations})
 
     def by_video(self) -> dict[str, list[Query]]:
         """The queries of each video, both in file order."""

@@ -1,0 +1,64 @@
+"""Argument parsing and options that the commands on data files share."""
+
+import argparse
+import inspect
+from pathlib import Path
+from typing import NoReturn
+
+from tcjax.data.annotations import Annotations, read_annotations, read_durations
+from tcjax.errors import InputError
+
+
+class Parser(argparse.ArgumentParser):
+    """Reports a bad argument like any other bad input. It takes no abbreviations, so options can be added."""
+
+    def __init__(self, command: str, description: str | None) -> None:
+        super().__init__(
+            prog=f"tcjax {command}",
+            description=inspect.cleandoc(description or ""),
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}; see `{self.prog} --help`")
+
+
+def add_feature_options(group: argparse._ActionsContainer) -> None:
+    group.add_argument(
+        "--features",
+        type=Path,
+        nargs="+",
+        action="extend",
+        metavar="PATH",
+        help="a folder of feature files or an HDF5 file; several are concatenated",
+    )
+    group.add_argument(
+        "--clip-seconds", type=float, metavar="S", help="the time that a row of features covers"
+    )
+
+
+def add_durations_option(group: argparse._ActionsContainer) -> None:
+    group.add_argument("--durations", type=Path, metavar="CSV", help="video durations, such as Charades' CSV")
+
+
+def seed(text: str) -> int:
+    if (value := int(text)) < 0:
+        raise argparse.ArgumentTypeError(f"expected a whole number from 0 up, found {value}")
+    return value
+
+
+def load_annotations(path: Path, durations: Path | None) -> Annotations:
+    annotations = read_annotations(path)
+    return annotations.with_durations(read_durations(durations)) if durations else annotations
+
+
+def check_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> None:
+    """Refuses, before any work is done, outputs that would destroy an input or each other."""
+    taken = {path.resolve() for path in inputs if path}
+    for path in filter(None, outputs):
+        if path.is_dir():
+            raise InputError(f"{path}: this is a folder; name a file to write")
+        if path.resolve() in taken and (path.is_file() or not path.exists()):
+            raise InputError(f"{path}: the command already reads or writes this file; choose another name")
+        taken.add(path.resolve())

@@ -1,0 +1,71 @@
+"""The three ways to get scores from Python."""
+
+from pathlib import Path
+from typing import Any
+
+from tcjax.data.annotations import Annotations
+from tcjax.data.features import Features
+from tcjax.errors import InputError
+from tcjax.evaluation import asking, statistics
+from tcjax.evaluation.formats import read_predictions
+from tcjax.evaluation.running import Evaluation
+from tcjax.evaluation.scoring import score
+from tcjax.evaluation.tallies import grounding_tallies
+from tcjax.timeline import Grounding, Model
+
+
+def evaluate(
+    model: Model | asking.TextFunction,
+    annotations: Annotations,
+    features: Features | None = None,
+    *,
+    seed: int = 0,
+    order: bool = False,
+    allow_missing: bool = False,
+    save_predictions: str | Path | None = None,
+    name: str = "",
+) -> dict[str, Any]:
+    """Scores a model, with the whole CON protocol where the annotations have probes.
+
+    Args:
+        model: An object with `ground` and `verify`, or a function from (video, prompt) to text.
+        features: Left out, the model gets videos with an id and a duration, and finds the frames itself.
+        seed: Decides which questions are negated, and the resampling for the intervals.
+        order: Also ask and score the event-order (EOJ) questions.
+        allow_missing: Count videos without features as misses, instead of raising an `InputError`.
+        save_predictions: A file for the predictions. Progress is then saved too, and the same call resumes.
+        name: Identifies the model, so that another one's saved progress is refused.
+
+    Returns:
+        What `tcjax eval --json` writes.
+    """
+    save_to = None if save_predictions is None else Path(save_predictions)
+    evaluation = Evaluation(annotations, features, seed, order, allow_missing)
+    return score(evaluation.run(asking.as_model(model), save_to=save_to, model_id=name), seed=seed).to_json()
+
+
+def score_predictions(
+    path: str | Path, annotations: Annotations | None = None, *, seed: int = 0
+) -> dict[str, Any]:
+    """Scores a prediction file, and returns what `tcjax eval --json` writes.
+
+    `annotations` may be left out for a file that repeats its labels, as CON's and ours do.
+    """
+    return score(read_predictions(Path(path), annotations), seed=seed).to_json()
+
+
+def grounding_scores(model: Model, annotations: Annotations, features: Features) -> dict[str, float]:
+    """`r1@0.3`, `r1@0.5`, `r1@0.7`, `miou` and, for Moment-DETR annotations, `map`, in percent.
+
+    It makes one call for each video and computes no probes, intervals or baselines, so it suits validation.
+    """
+    if not any(query.windows for query in annotations.queries):
+        raise InputError(f"{annotations.path}: no query is labelled, so there is nothing to score")
+    found = {}
+    for video_id, queries in annotations.by_video().items():
+        video = features.video(video_id, annotations.durations.get(video_id))
+        groundings = asking.ground(model, video, [query.sentence for query in queries])
+        found[video_id] = iter([Grounding(grounding.moments) for grounding in groundings])
+    tallies = grounding_tallies(annotations, [next(found[query.video]) for query in annotations.queries])
+    scores = statistics.point_scores(tallies)
+    return {name: scores[name] for name in ("r1@0.3", "r1@0.5", "r1@0.7", "miou", "map") if name in scores}

@@ -1,0 +1,148 @@
+"""Puts the questions about one video to a model, in as few calls as the protocol allows."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tcjax.data import fields
+from tcjax.data.annotations import Probes, Query
+from tcjax.data.annotations.queries import SALIENCY_SECONDS
+from tcjax.data.probes import order_questions, seeded
+from tcjax.errors import InputError
+from tcjax.evaluation.prediction import (
+    Answer,
+    Check,
+    Prediction,
+    best_span,
+    clipped,
+    grounding_from_text,
+    is_probed,
+    verdict_from_text,
+)
+from tcjax.timeline import EventQuestion, Grounding, Model, Moment, Question, Span, Verdict, Video
+from tcjax.timeline.questions import grounding_prompt
+
+TextFunction = Callable[[Video, str], str]
+
+
+@dataclasses.dataclass(frozen=True)
+class TextModel:
+    """Makes a function from (video, prompt) to text meet the model protocol."""
+
+    function: TextFunction
+
+    def ground(self, video: Video, sentences: Sequence[str]) -> list[Grounding]:
+        return [grounding_from_text(self._ask(video, grounding_prompt(sentence))) for sentence in sentences]
+
+    def verify(self, video: Video, questions: Sequence[Question]) -> list[Verdict]:
+        return [verdict_from_text(self._ask(video, question.text)) for question in questions]
+
+    def _ask(self, video: Video, prompt: str) -> str:
+        answer = self.function(video, prompt)
+        with fields.at(f"video {fields.quote(video.id)}: the model's answer"):
+            return fields.text(answer)
+
+
+def as_model(model: Model | TextFunction) -> Model:
+    if isinstance(model, Model):
+        return model
+    if not callable(model):
+        raise InputError(
+            f"a {type(model).__name__} is not a model: expected an object with `ground` and `verify`, "
+            "or a function from (video, prompt) to text"
+        )
+    return TextModel(model)
+
+
+def ask(
+    model: Model, video: Video, queries: Sequence[Query], duration: float | None, *, seed: int, order: bool
+) -> list[Prediction]:
+    """Grounds each query and, where it has probes and is found, runs the rest of the CON protocol.
+
+    It makes one `ground` call on the video, one on each shifted copy, and at most one `verify` call.
+    `duration` is the annotated one, which decides, as it will in scoring, which queries are probed.
+    """
+    probes = [query.probes or Probes() for query in queries]
+    sentences = [query.sentence for query in queries] + [text for p in probes for text in p.rephrasings]
+    found = iter(ground(model, video, sentences))
+    predictions = [Prediction(next(found)) for _ in queries]
+    checks: list[dict[Check, list[Question]]] = [{} for _ in queries]
+    for index, (query, probe, prediction) in enumerate(zip(queries, probes, predictions, strict=True)):
+        rephrased = list(itertools.islice(found, len(probe.rephrasings)))
+        if query.probes and is_probed(query, prediction.grounding, duration):
+            prediction.rephrased = rephrased
+            checks[index] = _questions(query, best_span(prediction.grounding), seed)
+            if probe.shifted:
+                moved = _moved(video, clipped(query.windows[0], duration), probe.shifted)
+                [prediction.shifted] = ground(model, moved, [query.sentence])
+
+    orders = order_questions(queries) if order else [{} for _ in queries]
+    asked = [question for kinds in checks for group in kinds.values() for question in group]
+    verdicts = _verify(model, video, [*asked, *itertools.chain(*orders)])
+    for prediction, kinds, ordered in zip(predictions, checks, orders, strict=True):
+        prediction.order = [verdicts[question] for question in ordered]
+        prediction.checks = {
+            check: [Answer(verdicts[q], isinstance(q, EventQuestion) and q.negated) for q in group]
+            for check, group in kinds.items()
+        }
+    return predictions
+
+
+def ground(model: Model, video: Video, sentences: Sequence[str]) -> list[Grounding]:
+    """The model's groundings, checked, in plain floats, and with relevance for every two seconds."""
+    distinct = list(dict.fromkeys(sentences))
+    results = model.ground(video, distinct)
+    with fields.at(f"video {fields.quote(video.id)}: the model's `ground`"):
+        _check_results(results, Grounding, len(distinct))
+        found = {sentence: _plain(result, video) for sentence, result in zip(distinct, results, strict=True)}
+    return [found[sentence] for sentence in sentences]
+
+
+def _verify(model: Model, video: Video, questions: Sequence[Question]) -> dict[Question, Verdict]:
+    # Sorted, so that a question's place in the call says nothing about its answer.
+    distinct = sorted(set(questions), key=repr)
+    results = model.verify(video, distinct) if distinct else []
+    with fields.at(f"video {fields.quote(video.id)}: the model's `verify`"):
+        _check_results(results, Verdict, len(distinct))
+        if odd := [verdict.yes for verdict in results if verdict.yes not in (True, False, None)]:
+            raise InputError(f"expected `yes` to be True, False or None, found {fields.quote(odd[0])}")
+    return dict(zip(distinct, results, strict=True))
+
+
+def _questions(query: Query, span: Span, seed: int) -> dict[Check, list[Question]]:
+    draws = seeded(seed, query)
+    return {
+        check: [check.question(text, span, negated=draws.random() < 0.5) for text in texts]
+        for check in Check
+        if (texts := check.texts(query))
+    }
+
+
+def _moved(video: Video, event: Span, target: Span) -> Video:
+    moved = video.move_event(event, target)
+    # `swap` spells out the answer, so it goes only to a model that has to move the frames itself.
+    return moved if moved.features is None else dataclasses.replace(moved, swap=None)
+
+
+def _check_results(results: Any, kind: type, count: int) -> None:
+    if not isinstance(results, Sequence) or not all(isinstance(result, kind) for result in results):
+        raise InputError(f"expected a list of tcjax.timeline.{kind.__name__}, found {fields.quote(results)}")
+    if len(results) != count:
+        raise InputError(f"expected {count} results, found {len(results)}")
+
+
+def _plain(grounding: Grounding, video: Video) -> Grounding:
+    moments = [Moment(*map(fields.number, moment)) for moment in grounding.moments]
+    if grounding.relevance is None or not math.isfinite(video.duration):
+        return Grounding(moments, text=grounding.text)
+    relevance = np.asarray(grounding.relevance, np.float64)
+    if relevance.ndim != 1 or not relevance.size or not np.isfinite(relevance).all():
+        raise InputError("expected `relevance` to be one finite number for each row")
+    row_centres = (np.arange(len(relevance)) + 0.5) * (video.clip_seconds or video.duration / len(relevance))
+    clips = min(max(1, int(video.duration / SALIENCY_SECONDS)), fields.MAX_ITEMS)
+    resampled = np.interp((np.arange(clips) + 0.5) * SALIENCY_SECONDS, row_centres, relevance)
+    return Grounding(moments, resampled, grounding.text)

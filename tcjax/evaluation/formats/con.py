@@ -1,0 +1,146 @@
+"""The official CON prediction format. Ours adds keys only where the official scorer ignores them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tcjax.data import fields
+from tcjax.data.annotations import Probes, Query
+from tcjax.data.annotations.benchmarks import probe_record, probe_texts
+from tcjax.data.fields import Record, list_of, optional, quote, required
+from tcjax.errors import InputError
+from tcjax.evaluation.formats import values
+from tcjax.evaluation.prediction import (
+    Answer,
+    Check,
+    Prediction,
+    best_span,
+    clipped,
+    con_iou,
+    grounding_from_text,
+)
+from tcjax.timeline import Grounding, Moment, Span, parse_span
+from tcjax.timeline.questions import grounding_prompt
+
+
+def read_prediction(entry: Record) -> Prediction:
+    first = required(entry, "prediction", fields.record)
+    with fields.at("'prediction'"):
+        grounding = required(first, "pred_moment" if "pred_moment" in first else "qa", _grounding)
+        relevance = optional(first, "relevance", values.relevance)
+        order = optional(first, "order", list_of(values.verdict)) or ()
+    checks = {}
+    for task in ("holistic", "compositional"):
+        groups = optional(entry, task, fields.record) or {}
+        with fields.at(repr(task)):
+            for group in groups:
+                if (task, group) not in _CHECKS:
+                    raise InputError(f"unknown kind of probe {quote(group)}")
+                checks[_CHECKS[task, group]] = required(groups, group, _answers)
+    return Prediction(
+        grounding if relevance is None else Grounding(grounding.moments, relevance, grounding.text),
+        optional(entry, "rephrased", _rephrased) or (),
+        optional(entry, "shifted", lambda value: required(fields.record(value), "qa", _grounding)),
+        checks,
+        order,
+    )
+
+
+def read_query(meta: Record, prediction: Prediction) -> Query:
+    """The query as far as the record shows it. Others' files give the number of probes, not their text."""
+    shifted = optional(meta, "shifted_timestamp", fields.span)
+    texts = optional(meta, "consistency_annotations", probe_texts)
+    if texts is None and (prediction.rephrased or prediction.checks):
+        counts = {check: len(prediction.checks.get(check, ())) for check in Check}
+        texts = {
+            "rephrasings": ("",) * max(len(prediction.rephrased), counts[Check.REPHRASED]),
+            "misaligned": ("",) * counts[Check.MISALIGNED],
+            "true_questions": ("",) * counts[Check.TRUE_PART],
+            "false_questions": ("",) * counts[Check.FALSE_PART],
+        }
+    truth = optional(meta, "timestamp", fields.span)
+    return Query(
+        required(meta, "vid", fields.video_id),
+        required(meta, "sentence", fields.words),
+        (truth,) if truth else (),
+        probes=Probes(**(texts or {}), shifted=shifted) if texts or shifted else None,
+    )
+
+
+def write(query: Query, prediction: Prediction, duration: float | None, marks: Record) -> Record:
+    """The record of one query; `marks` are our own additions to its `meta`."""
+    truth, probes = next(iter(query.windows), None), query.probes or Probes()
+    span = best_span(prediction.grounding)
+    meta = {"vid": query.video, "sentence": query.sentence, "timestamp": truth, "duration": duration, **marks}
+    if query.probes:
+        meta |= {"shifted_timestamp": probes.shifted, "consistency_annotations": probe_record(probes)}
+    first: Record = {
+        "qa": _exchange(query.sentence, prediction.grounding),
+        "iou": con_iou(span, clipped(truth, duration)) if truth else None,
+    }
+    if prediction.grounding.relevance is not None:
+        first["relevance"] = prediction.grounding.relevance.tolist()
+    if prediction.order:
+        first["order"] = [values.verdict_text(verdict) for verdict in prediction.order]
+    entry: Record = {"meta": meta, "prediction": first}
+    if prediction.rephrased:
+        entry["rephrased"] = {
+            "pred_moments": list(map(_exchange, probes.rephrasings, prediction.rephrased)),
+            "ious": [con_iou(span, best_span(grounding)) for grounding in prediction.rephrased],
+        }
+    for check, answers in prediction.checks.items():
+        entry.setdefault(check.task, {})[check.group] = _written_answers(check, query, span, answers)
+    if prediction.shifted and probes.shifted:
+        entry["shifted"] = {
+            "qa": _exchange(query.sentence, prediction.shifted),
+            "iou": con_iou(best_span(prediction.shifted), probes.shifted),
+        }
+    return entry
+
+
+def _exchange(sentence: str, grounding: Grounding) -> Record:
+    span = best_span(grounding)
+    words = f"{span.start:.2f} - {span.end:.2f} seconds" if grounding.moments else None
+    entry = {
+        "q": grounding_prompt(sentence),
+        "a": words if grounding.text is None else grounding.text,
+        "t": span,
+    }
+    return entry | {"moments": grounding.moments}
+
+
+def _written_answers(check: Check, query: Query, span: Span, answers: Sequence[Answer]) -> list[Record]:
+    return [
+        {
+            "c": "neg" if negated else "pos",
+            "q": check.question(text, span, negated).text,
+            "a": values.verdict_text(verdict),
+        }
+        for text, (verdict, negated) in zip(check.texts(query), answers, strict=True)
+    ]
+
+
+def _grounding(value: Any) -> Grounding:
+    entry = fields.record(value)
+    text = optional(entry, "a", fields.text)
+    span, moments = optional(entry, "t", fields.span), optional(entry, "moments", values.moments)
+    if span is None:
+        return grounding_from_text(required(entry, "a", fields.text))
+    if moments and moments[0].span == span:  # an edited `t` goes before our own ranking
+        return Grounding(moments, text=text)
+    unread = span == (0, 0) and parse_span(text or "") != span  # how the official code marks it
+    return Grounding([] if unread else [Moment(*span)], text=text)
+
+
+def _rephrased(value: Any) -> Sequence[Grounding]:
+    return required(fields.record(value), "pred_moments", list_of(_grounding))
+
+
+def _answer(value: Any) -> Answer:
+    entry = fields.record(value)
+    if (polarity := required(entry, "c", fields.text)) not in ("pos", "neg"):
+        raise InputError(f"'c': expected 'pos' or 'neg', found {quote(polarity)}")
+    return Answer(required(entry, "a", values.verdict), negated=polarity == "neg")
+
+
+_answers = list_of(_answer)
+_CHECKS = {check.value: check for check in Check}

@@ -1,0 +1,61 @@
+"""A partial evaluation: the predictions so far, a line for each video, so that a rerun skips them."""
+
+import dataclasses
+import json
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from tcjax.data import fields, files
+from tcjax.data.annotations import Query
+from tcjax.data.fields import Record, at, required
+from tcjax.errors import InputError
+from tcjax.evaluation.formats import con
+from tcjax.evaluation.prediction import Prediction
+
+VERSION_KEY, VERSION = "tcjax_partial", 1
+
+_logger = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Journal:
+    """`identity` names all that the predictions depend on; a file made under another is refused."""
+
+    path: Path
+    identity: Record
+
+    def start(self) -> dict[str, Sequence[Prediction]]:
+        """Begins the file, or returns the videos that it already holds."""
+        if not self.path.exists():
+            files.write_text(self.path, files.json_lines([{VERSION_KEY: VERSION, **self.identity}]))
+            return {}
+        content = files.read_text(self.path)
+        whole = content[: content.rfind("\n") + 1]  # a line without its end was being written
+        try:
+            done = self._parse(whole)
+        except InputError as error:
+            raise InputError(f"{self.path}: {error}; delete the file to start afresh") from None
+        if whole != content:
+            files.write_text(self.path, [whole])
+        _logger.info("Resuming from %s, which holds %d videos.", self.path, len(done))
+        return done
+
+    def add(self, queries: Sequence[Query], predictions: Sequence[Prediction]) -> None:
+        records = [con.write(*pair, None, {}) for pair in zip(queries, predictions, strict=True)]
+        with files.file_errors(self.path), self.path.open("a", encoding="utf-8") as file:
+            file.write(json.dumps({"video": queries[0].video, "predictions": records}) + "\n")
+
+    def _parse(self, content: str) -> dict[str, Sequence[Prediction]]:
+        lines = files.json_values(content)
+        header = fields.record(next(lines, (1, {}))[1])
+        files.check_version(header, VERSION_KEY, VERSION)
+        if changed := [name for name, value in self.identity.items() if header.get(name) != value]:
+            raise InputError(f"cannot resume, because the {' and the '.join(changed)} changed")
+        predictions = fields.list_of(lambda value: con.read_prediction(fields.record(value)))
+        done: dict[str, Sequence[Prediction]] = {}
+        for line, value in lines:
+            with at(f"line {line}"):
+                entry = fields.record(value)
+                done[required(entry, "video", fields.text)] = required(entry, "predictions", predictions)
+        return done

@@ -1,0 +1,85 @@
+"""Models that live elsewhere: questions go out as JSON Lines, and answers come back by id."""
+
+import hashlib
+import json
+import logging
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+from tcjax.data import fields, files
+from tcjax.data.fields import Record, at, quote, required
+from tcjax.errors import InputError
+from tcjax.evaluation.prediction import grounding_from_text, verdict_from_text
+from tcjax.timeline import Grounding, Question, Verdict, Video
+from tcjax.timeline.questions import grounding_prompt
+
+VERSION_KEY, VERSION = "tcjax_questions", 1
+
+_logger = logging.getLogger(__name__)
+
+
+class RemoteModel:
+    """Answers from files, and notes in `unanswered` each question that they do not cover.
+
+    A question's id is a digest of all that the model is shown, so the rounds need no shared state, and an
+    answer can never be taken for the answer to another question.
+    """
+
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self.unanswered: dict[str, Record] = {}
+        self._paths = paths
+        self._answers: dict[str, str] = {}
+        self._used: set[str] = set()
+        for path in paths:
+            self._read(path)
+
+    def ground(self, video: Video, sentences: Sequence[str]) -> list[Grounding]:
+        answers = (self._answer(video, "span", grounding_prompt(sentence)) for sentence in sentences)
+        return [Grounding([]) if answer is None else grounding_from_text(answer) for answer in answers]
+
+    def verify(self, video: Video, questions: Sequence[Question]) -> list[Verdict]:
+        answers = (self._answer(video, "yes/no", question.text) for question in questions)
+        return [Verdict(None) if answer is None else verdict_from_text(answer) for answer in answers]
+
+    def check_answers_were_used(self) -> None:
+        """Call it after the evaluation: answers that no question asked for point to a mix-up."""
+        if unused := [name for name in self._answers if name not in self._used]:
+            message = (
+                f"{', '.join(map(str, self._paths))}: {len(unused):,} answers fit no question, such as "
+                f"{quote(unused[0])}; give every round, and the export's annotations, --seed and --order"
+            )
+            if not self._used:
+                raise InputError(message)
+            _logger.warning("%s", message)
+
+    def _answer(self, video: Video, expects: str, prompt: str) -> str | None:
+        name = "q" + hashlib.sha256(json.dumps([video.id, video.swap, prompt]).encode()).hexdigest()[:20]
+        if name in self._answers:
+            self._used.add(name)
+            return self._answers[name]
+        self.unanswered[name] = {
+            VERSION_KEY: VERSION,
+            "id": name,
+            "video": video.id,
+            "duration": None if math.isnan(video.duration) else video.duration,
+            "swap": video.swap,
+            "expects": expects,
+            "prompt": prompt,
+        }
+        return None
+
+    def _read(self, path: Path) -> None:
+        content = files.read_text(path)
+        with at(path):
+            for place, value in files.json_records(content):
+                with at(place):
+                    entry = fields.record(value)
+                    if VERSION_KEY in entry:
+                        files.check_version(entry, VERSION_KEY, VERSION)
+                    name = required(entry, "id", fields.words)
+                    answer = required(
+                        entry, "answer", lambda given: "" if given is None else fields.text(given)
+                    )
+                    if self._answers.setdefault(name, answer) != answer:
+                        raise InputError(f"question {quote(name)} already has a different answer")

@@ -1,0 +1,113 @@
+"""Runs a model over a file of annotations, one video at a time."""
+
+import dataclasses
+import hashlib
+import logging
+import math
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+from tcjax.data.annotations import Annotations
+from tcjax.data.features import Features
+from tcjax.data.fields import some
+from tcjax.evaluation.asking import ask
+from tcjax.evaluation.formats import Predictions, write_predictions
+from tcjax.evaluation.journal import Journal
+from tcjax.evaluation.prediction import Prediction
+from tcjax.timeline import Model, Video
+
+_logger = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Evaluation:
+    """What a model is asked.
+
+    Attributes:
+        seed: Decides which verification questions are negated.
+        order: Whether the event-order questions are asked as well.
+        allow_missing: Whether videos without features count as misses, instead of being an error.
+    """
+
+    annotations: Annotations
+    features: Features | None = None
+    seed: int = 0
+    order: bool = False
+    allow_missing: bool = False
+
+    def run(
+        self,
+        model: Model,
+        *,
+        save_to: Path | None = None,
+        model_id: str = "",
+        trained_on: frozenset[str] = frozenset(),
+        track: Callable[[Sequence[str]], Iterable[str]] = iter,
+    ) -> Predictions:
+        """Asks the model about every video.
+
+        Args:
+            save_to: Where the predictions go. Until they are complete, they gather beside it in a `.partial`
+                file, from which the same call resumes.
+            model_id: Tells this model from another one, whose partial file must not be resumed.
+            trained_on: The videos that the model trained on.
+            track: Wraps the videos that are left, to show progress.
+        """
+        by_video, videos = self.annotations.by_video(), self._available_videos()
+        journal = save_to and self._journal(save_to, model_id, videos)
+        done = journal.start() if journal else {}
+        for video in track([video for video in videos if video not in done]):
+            duration = self.annotations.durations.get(video)
+            shown = (
+                self.features.video(video, duration) if self.features else Video(video, duration or math.nan)
+            )
+            done[video] = ask(model, shown, by_video[video], duration, seed=self.seed, order=self.order)
+            if self.annotations.format != "Moment-DETR":
+                done[video] = list(map(_without_relevance, done[video]))
+            if journal:
+                journal.add(by_video[video], done[video])
+
+        remaining = {video: iter(done.get(video, ())) for video in by_video}
+        items = [next(remaining[query.video], None) for query in self.annotations.queries]
+        predictions = Predictions(self.annotations, items, trained_on)
+        if save_to and journal:
+            write_predictions(save_to, predictions)
+            journal.path.unlink()
+        return predictions
+
+    def _available_videos(self) -> list[str]:
+        videos = list(self.annotations.by_video())
+        if self.features is None or not (missing := self.features.missing(videos)):
+            return videos
+        if not self.allow_missing or len(missing) == len(videos):
+            self.features.require(videos)
+        _logger.warning(
+            "%d of %d videos have no features and count as misses: %s",
+            len(missing),
+            len(videos),
+            some(missing),
+        )
+        absent = set(missing)
+        return [video for video in videos if video not in absent]
+
+    def _journal(self, save_to: Path, model_id: str, videos: Sequence[str]) -> Journal:
+        digest = hashlib.sha256()
+        for query in self.annotations.queries:
+            digest.update(
+                ascii((dataclasses.astuple(query), self.annotations.durations.get(query.video))).encode()
+            )
+        identity = {
+            "model": model_id,
+            "annotations": digest.hexdigest(),
+            "features": self.features and [self.features.fingerprint(videos), self.features.clip_seconds],
+            "seed": self.seed,
+            "order option": self.order,
+        }
+        return Journal(save_to.with_name(f"{save_to.name}.partial"), identity)
+
+
+def _without_relevance(prediction: Prediction) -> Prediction:
+    """Only highlight detection uses relevance, and for long videos it would dwarf the rest."""
+    return dataclasses.replace(
+        prediction, grounding=dataclasses.replace(prediction.grounding, relevance=None)
+    )

@@ -1,0 +1,208 @@
+"""From predictions to a result: scores, intervals, baselines, and an account of all that was irregular."""
+
+import dataclasses
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from tcjax.data.annotations import Annotations
+from tcjax.data.fields import Record, some
+from tcjax.evaluation import baselines, statistics
+from tcjax.evaluation.baselines import ConstantSpan
+from tcjax.evaluation.consistency import Consistency
+from tcjax.evaluation.formats import Predictions
+from tcjax.evaluation.prediction import Prediction, best_span, is_probed
+from tcjax.evaluation.tallies import Tallies, grounding_tallies, order_tallies
+from tcjax.timeline import Grounding
+
+Scores = Mapping[str, float]
+"""Percentages by name, in which `/` stands for nesting."""
+Intervals = Mapping[str, tuple[float, float]]
+
+_NOTHING = Prediction(Grounding(()))
+
+_logger = logging.getLogger(__name__)
+
+
+class Unparsed(NamedTuple):
+    """An answer with no span, or no verdict, in it."""
+
+    video: str
+    sentence: str
+    probe: str
+    answer: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Comparison:
+    """A second model on the same queries. Differences are the first model's scores minus these."""
+
+    scores: Scores
+    differences: Scores
+    intervals: Intervals
+    p_values: Scores
+    counts: Mapping[str, int]
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    """All that an evaluation reports. Without labels, it has no scores."""
+
+    queries: int
+    videos: int
+    synthetic: bool
+    counts: Mapping[str, int]
+    unparsed: Sequence[Unparsed]
+    scores: Scores = dataclasses.field(default_factory=dict)
+    intervals: Intervals = dataclasses.field(default_factory=dict)
+    con_details: Mapping[str, Scores] = dataclasses.field(default_factory=dict)
+    baselines: Mapping[str, Scores] = dataclasses.field(default_factory=dict)
+    constant: ConstantSpan | None = None
+    comparison: Comparison | None = None
+
+    def to_json(self) -> Record:
+        result = {"queries": self.queries, "videos": self.videos, "synthetic": self.synthetic}
+        entry: Record = result | _nested(self.scores)
+        if self.con_details:
+            entry["con"]["details"] = self.con_details
+        if self.constant:
+            entry["intervals"] = _nested(self.intervals)
+            entry["baselines"] = {name: _nested(scores) for name, scores in self.baselines.items()}
+            entry["baselines"]["constant"]["shares" if self.constant.relative else "seconds"] = (
+                self.constant.span
+            )
+        if self.comparison:
+            entry["comparison"] = {name: _nested(part) for name, part in vars(self.comparison).items()}
+        return entry | {
+            "counts": dict(self.counts),
+            "unparsed": [answer._asdict() for answer in self.unparsed],
+        }
+
+
+def score(predictions: Predictions, *, seed: int = 0, other: Predictions | None = None) -> Result:
+    """Scores `predictions` and, given `other` for the same annotations, compares the two."""
+    annotations = predictions.annotations
+    scored = [query for query in annotations.queries if query.windows]
+    unparsed = list(_unparsed(predictions))
+    counts = _counts(predictions) | {"unparsed": len(unparsed)}
+    synthetic = annotations.synthetic or bool(other and other.annotations.synthetic)
+    result = Result(len(scored), len({query.video for query in scored}), synthetic, counts, unparsed)
+    if not scored:
+        return result
+    if seen := sorted({query.video for query in scored} & predictions.trained_on):
+        _logger.warning(
+            "the model trained on %d of the %d videos that it is scored on, so its scores are inflated: %s",
+            *(len(seen), result.videos, some(seen, limit=3)),
+        )
+
+    tallies, consistency = _tallies(annotations, _filled(predictions))
+    scores = statistics.point_scores(tallies)
+    videos = [query.video for query in annotations.queries]
+    draws = statistics.resample(tallies, videos, seed)
+    constant = baselines.fit_constant_span(annotations)
+    return dataclasses.replace(
+        result,
+        counts=counts | {"missing_probes": consistency.unanswered if consistency else 0},
+        scores=scores,
+        intervals=statistics.intervals(draws),
+        con_details=consistency.details() if consistency else {},
+        baselines=_baselines(annotations, constant, scores),
+        constant=constant,
+        comparison=_compare(scores, draws, other, videos, seed) if other else None,
+    )
+
+
+def _filled(predictions: Predictions) -> list[Prediction]:
+    """A missing prediction is one that misses everything."""
+    return [prediction or _NOTHING for prediction in predictions.items]
+
+
+def _tallies(annotations: Annotations, items: Sequence[Prediction]) -> tuple[Tallies, Consistency | None]:
+    tallies = grounding_tallies(annotations, [prediction.grounding for prediction in items])
+    consistency = Consistency.of(annotations, items) if any(q.probes for q in annotations.queries) else None
+    if consistency:
+        tallies |= consistency.tallies()
+    if any(prediction.order for prediction in items):
+        tallies |= order_tallies(annotations, items)
+    return tallies, consistency
+
+
+def _baselines(annotations: Annotations, constant: ConstantSpan, scores: Scores) -> dict[str, Scores]:
+    blind = baselines.constant_predictions(annotations, constant, order="order/accuracy" in scores)
+    found = {"constant": statistics.point_scores(_tallies(annotations, blind)[0])}
+    if annotations.format == "CON predictions":
+        # Such a file shows shifts only where its model passed, and never the probes' own words.
+        found["constant"] = {
+            name: value for name, value in found["constant"].items() if "shifted" not in name
+        }
+    elif "con/ground" in scores:
+        found["text_only"] = baselines.text_only_scores(annotations)
+    found = {
+        model: {name: v for name, v in values.items() if name in scores} for model, values in found.items()
+    }
+    return {model: values for model, values in found.items() if values}
+
+
+def _compare(
+    scores: Scores, draws: statistics.Draws, other: Predictions, videos: Sequence[str], seed: int
+) -> Comparison:
+    tallies, consistency = _tallies(other.annotations, _filled(other))
+    theirs, their_draws = statistics.point_scores(tallies), statistics.resample(tallies, videos, seed)
+    shared = [name for name in scores if name in theirs]
+    differences = {name: draws[name] - their_draws[name] for name in shared}
+    extra = {
+        "unparsed": len(list(_unparsed(other))),
+        "missing_probes": consistency.unanswered if consistency else 0,
+    }
+    return Comparison(
+        scores=theirs,
+        differences={name: round(scores[name] - theirs[name], 2) for name in shared},
+        intervals=statistics.intervals(differences),
+        p_values=statistics.p_values(differences),
+        counts=_counts(other) | extra,
+    )
+
+
+def _counts(predictions: Predictions) -> dict[str, int]:
+    annotations = predictions.annotations
+    pairs = [pair for pair in zip(annotations.queries, predictions.items, strict=True) if pair[0].windows]
+    groundings = [prediction.grounding for _, prediction in pairs if prediction]
+    return {
+        "unlabelled": len(annotations.queries) - len(pairs),
+        "reversed": sum(query.is_reversed for query, _ in pairs),
+        "overrunning": sum(query.overruns(annotations.durations.get(query.video)) for query, _ in pairs),
+        "missing": len(pairs) - len(groundings),
+        "empty": sum(not grounding.moments and grounding.text is None for grounding in groundings),
+        "reversed_predictions": sum(best_span(grounding).length < 0 for grounding in groundings),
+        "trained_videos": len({query.video for query, _ in pairs} & predictions.trained_on),
+    }
+
+
+def _unparsed(predictions: Predictions) -> Iterator[Unparsed]:
+    """The unreadable answers among those that are scored."""
+    annotations = predictions.annotations
+    for query, prediction in zip(annotations.queries, _filled(predictions), strict=True):
+        groundings = [("ground", prediction.grounding)]
+        verdicts = [("order", verdict) for verdict in prediction.order]
+        if query.probes and is_probed(query, prediction.grounding, annotations.durations.get(query.video)):
+            groundings += [("rephrased", grounding) for grounding in prediction.rephrased]
+            groundings += [("shifted", prediction.shifted)] if prediction.shifted else []
+            verdicts += [
+                (check.task, a.verdict) for check, answers in prediction.checks.items() for a in answers
+            ]
+        failed = [(probe, grounding.text) for probe, grounding in groundings if not grounding.moments]
+        failed += [(probe, verdict.text) for probe, verdict in verdicts if verdict.yes is None]
+        yield from (
+            Unparsed(query.video, query.sentence, probe, text) for probe, text in failed if text is not None
+        )
+
+
+def _nested(flat: Mapping[str, Any]) -> Record:
+    root: Record = {}
+    for name, value in flat.items():
+        *parents, leaf = name.split("/")
+        branch = root
+        for parent in parents:
+            branch = branch.setdefault(parent, {})
+        branch[leaf] = value
+    return root

@@ -1,0 +1,102 @@
+"""A few tables with notes, rendered for a terminal, Markdown or LaTeX. Text is always shown as text."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+
+import rich.box
+import rich.console
+import rich.table
+from rich.text import Text
+
+_LATEX = {
+    **{character: "\\" + character for character in "&%$#_{}"},
+    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
+    **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "–": "--", "×": r"$\times$"},
+    **{"[": "{[}", "*": "{*}"},  # at the start of a row, `\\` would take them as its own
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    """Rows of text under a header. The first `labels` columns are words, and the rest are numbers."""
+
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    labels: int = 1
+
+    def transposed(self) -> "Table":
+        header, *rows = zip(self.header, *self.rows, strict=True)
+        return Table(self.title, header, rows)
+
+
+@dataclasses.dataclass(frozen=True)
+class Document:
+    heading: str
+    tables: Sequence[Table]
+    notes: Sequence[str] = ()
+
+
+def print_document(document: Document) -> None:
+    console = rich.console.Console(highlight=False)
+
+    def shown(text: str, style: str = "") -> Text:
+        return Text(_printable(text).encode(console.encoding, "replace").decode(console.encoding), style)
+
+    console.print(shown(document.heading, "bold"), soft_wrap=True)
+    for table in document.tables:
+        grid = rich.table.Table(
+            box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True
+        )
+        for place, heading in enumerate(table.header):
+            grid.add_column(
+                shown(heading), justify="left" if place < table.labels else "right", overflow="fold"
+            )
+        for row in table.rows:
+            grid.add_row(*map(shown, row))
+        console.print()
+        console.print(shown(table.title, "bold"), soft_wrap=True)
+        console.print(grid)
+    if document.notes:
+        console.print()
+    for note in document.notes:
+        console.print(shown(note), soft_wrap=True)
+
+
+def to_markdown(document: Document) -> str:
+    def escaped(text: str) -> str:
+        return re.sub(r"[\\`*_\[\]<>|&$~#]|(?<=www)\.|:(?=//)", r"\\\g<0>", _printable(text))
+
+    blocks = [f"**{escaped(document.heading)}**"]
+    for table in document.tables:
+        rule = [":--" if place < table.labels else "--:" for place in range(len(table.header))]
+        header, *rows = ([escaped(cell) for cell in row] for row in (table.header, *table.rows))
+        blocks += [escaped(table.title), "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))]
+    if document.notes:
+        blocks.append("\n".join(f"- {escaped(note.strip())}" for note in document.notes))
+    return "\n\n".join(blocks) + "\n"
+
+
+def to_latex(document: Document) -> str:
+    """A `table` for each table, captioned with the heading, and the notes as comments."""
+
+    def escaped(text: str) -> str:
+        return "".join(_LATEX.get(character, character) for character in _printable(text))
+
+    lines = [r"% Needs \usepackage{booktabs}.", *(f"% {escaped(note)}" for note in document.notes)]
+    for table in document.tables:
+        header, *rows = (" & ".join(map(escaped, row)) + r" \\" for row in (table.header, *table.rows))
+        lines += [
+            *("", r"\begin{table}", r"\centering"),
+            rf"\caption{{{escaped(table.title)}. {escaped(document.heading)}.}}",
+            rf"\begin{{tabular}}{{{'l' * table.labels}{'r' * (len(table.header) - table.labels)}}}",
+            *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
+            *(r"\end{tabular}", r"\end{table}"),
+        ]
+    return "\n".join(lines) + "\n"
+
+
+def _printable(text: str) -> str:
+    """Spells out control characters, which could otherwise drive a terminal or end a row."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)

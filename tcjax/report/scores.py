@@ -1,0 +1,172 @@
+"""An evaluation's result as tables and notes."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from tcjax.data.fields import quote
+from tcjax.evaluation.formats import Predictions
+from tcjax.evaluation.prediction import best_span
+from tcjax.evaluation.scoring import Comparison, Intervals, Result, Scores
+from tcjax.evaluation.tallies import LENGTH_BUCKETS, SALIENCY_LEVELS, THRESHOLDS
+from tcjax.report.document import Document, Table
+
+_LISTED = 5
+
+# Each table's rows, as a label and the score's name. A CON probe's name stands for its two scores.
+_TABLES = {
+    "Grounding": {
+        **{f"R1@{threshold}": f"r1@{threshold}" for threshold in THRESHOLDS},
+        "mIoU": "miou",
+        **{f"R5@{threshold}": f"r5@{threshold}" for threshold in THRESHOLDS},
+    },
+    "Moment retrieval": {
+        **{"mAP": "map", "mAP@0.5": "map@0.5", "mAP@0.75": "map@0.75"},
+        **{f"mAP, {name}": f"lengths/{name}/map" for name in LENGTH_BUCKETS},
+    },
+    "Highlight detection": {
+        f"{label}, {level.replace('_', ' ')}": f"highlights/{level}/{name}"
+        for level in reversed(SALIENCY_LEVELS)
+        for label, name in (("Hit@1", "hit@1"), ("mAP", "map"))
+    },
+    "Consistency (CON), absolute (relative)": {
+        "Ground": "con/ground",
+        "R-Ground": "con/rephrased",
+        "S-Ground": "con/shifted",
+        "S-disjoint": "con/shifted_disjoint",
+        "H-Verify": "con/holistic",
+        "C-Verify": "con/compositional",
+    },
+    "Event order (EOJ)": {"Accuracy": "order/accuracy", "Consistency": "order/consistency"},
+}
+_BASELINES = {"constant": "Constant span", "text_only": "Text only"}
+_COUNTS = {
+    "trained_videos": "Videos that the model trained on, which inflate its scores",
+    "missing": "Queries with no prediction, counted as misses",
+    "empty": "Predictions with no span, counted as misses",
+    "reversed_predictions": "Predictions that end before they start, counted as misses",
+    "missing_probes": "Probes with no answer, counted as misses",
+    "unlabelled": "Queries with no label, not scored",
+    "overrunning": "Labels that run outside the video, scored as written",
+    "reversed": "Labels that are reversed or empty, which nothing can hit",
+    "unparsed": "Unparsed answers, counted as misses",
+}
+
+
+def score_document(result: Result, *, data: str, model: str, other: str = "", wide: bool = False) -> Document:
+    """`wide` gives each model a row, as papers do; otherwise each score has one, which fits a terminal."""
+    kind = " of synthetic data" if result.synthetic else ""
+    heading = f"{model} on {data}: {result.queries:,} queries in {result.videos:,} videos{kind}"
+    columns = {"Model": _scores(result.scores), "95% interval": _intervals(result.intervals)}
+    columns |= {_BASELINES[name]: _scores(scores, ".1f") for name, scores in result.baselines.items()}
+    suffix = ", on synthetic data" if result.synthetic else ""
+    tables = [_table(title + suffix, rows, columns) for title, rows in _TABLES.items()]
+    if result.comparison:
+        tables.append(
+            _comparison(f"Paired comparison with {other}{suffix}", result.scores, result.comparison)
+        )
+    shown = [
+        table.transposed() if wide and table in tables[: len(_TABLES)] else table
+        for table in tables
+        if table.rows
+    ]
+    return Document(heading, shown, list(_notes(result, other)))
+
+
+def prediction_document(predictions: Predictions) -> Document:
+    """The best span of each query, for annotations that have no labels to score against."""
+    annotations, rows = predictions.annotations, []
+    for query, prediction in zip(annotations.queries, predictions.items, strict=True):
+        found = prediction and prediction.grounding.moments
+        times = (
+            [f"{time:.2f}" for time in best_span(prediction.grounding)] if prediction and found else ["", ""]
+        )
+        rows.append((query.video, query.sentence, *times))
+    table = Table("Predictions, in seconds", ("Video", "Sentence", "Start", "End"), rows, labels=2)
+    notes = ["Write them to a file with --save-predictions."]
+    return Document(f"{annotations.path} has no labels, so there are no scores", [table], notes)
+
+
+Column = Callable[[str], str]
+"""From a score's name to the text of its cell, which is empty if there is no such score."""
+
+
+def _column(cells: Mapping[str, str]) -> Column:
+    def cell(name: str) -> str:
+        if relative := cells.get(f"{name}/relative"):
+            return f"{cells.get(f'{name}/absolute', '')} ({relative})".lstrip()
+        return cells.get(name, "")
+
+    return cell
+
+
+def _scores(scores: Scores, style: str = ".2f") -> Column:
+    return _column({name: format(value, style) for name, value in scores.items()})
+
+
+def _intervals(intervals: Intervals) -> Column:
+    return _column({name: f"{low:.1f}–{high:.1f}" for name, (low, high) in intervals.items()})
+
+
+def _table(title: str, rows: Mapping[str, str], columns: Mapping[str, Column]) -> Table:
+    """Leaves out the rows that the first column has nothing for, and the columns that are then empty."""
+    first = next(iter(columns.values()))
+    names = {label: name for label, name in rows.items() if first(name)}
+    kept = {heading: column for heading, column in columns.items() if any(map(column, names.values()))}
+    cells = [(label, *(column(name) for column in kept.values())) for label, name in names.items()]
+    return Table(title, ("", *kept), cells)
+
+
+def _comparison(title: str, scores: Scores, comparison: Comparison) -> Table:
+    rows: dict[str, str] = {}
+    for group, labels in _TABLES.items():
+        for label, name in labels.items():
+            prefix = "EOJ " if "EOJ" in group else ""
+            rows |= {
+                prefix + label: name,
+                f"{label}, abs.": f"{name}/absolute",
+                f"{label}, rel.": f"{name}/relative",
+            }
+
+    def plain(values: Mapping[str, object], template: str) -> Column:
+        return lambda name: (
+            template.format(values[name]) if name in values and name in comparison.differences else ""
+        )
+
+    columns = {
+        "Model": plain(scores, "{:.2f}"),
+        "Other": plain(comparison.scores, "{:.2f}"),
+        "Difference": plain(comparison.differences, "{:+.2f}"),
+        "95% interval": plain(comparison.intervals, "{0[0]:+.2f} to {0[1]:+.2f}"),
+        "p": plain(comparison.p_values, "{:.3f}"),
+    }
+    return _table(title, rows, columns)
+
+
+def _notes(result: Result, other: str) -> Iterator[str]:
+    if result.constant:
+        (start, end), relative = result.constant
+        where = f"{start:.0%} to {end:.0%} of each video" if relative else f"{start:g} to {end:g} s"
+        affirms = ", and affirms all" if {"con/ground", "order/accuracy"} & result.scores.keys() else ""
+        yield f"Constant span is blind: it always answers {where}{affirms}."
+    if "text_only" in result.baselines:
+        yield "Text only is blind: it judges each probe by its words alone."
+    if "con/shifted_disjoint/relative" in result.scores:
+        yield "S-disjoint is S-Ground on the shifts that do not overlap the original."
+    if (ground := result.scores.get("con/ground")) is not None:
+        if ground != result.scores["r1@0.5"]:
+            yield "Ground differs from R1@0.5 because CON rounds IoU to two decimals."
+        if not ground:
+            yield "No query passed Ground, so no probe was asked."
+        elif len(result.con_details) == 1:
+            yield "The predictions answer none of the probes, so only Ground is scored."
+    if result.comparison:
+        own = ("trained_videos", "missing", "empty", "reversed_predictions", "missing_probes", "unparsed")
+        yield from (f"{other}: {note}" for note in _count_notes(result.comparison.counts, own))
+    yield from _count_notes(result.counts, list(_COUNTS))
+    for answer in result.unparsed[:_LISTED]:
+        yield f"  {quote(answer.answer)} ({answer.probe}, video {quote(answer.video)})"
+    if len(result.unparsed) > _LISTED:
+        yield "  --json lists them all."
+
+
+def _count_notes(counts: Mapping[str, int], names: Sequence[str]) -> Iterator[str]:
+    return (f"{_COUNTS[name]}: {counts[name]:,}" for name in names if counts.get(name))
