@@ -11,6 +11,8 @@ from tcjax.errors import InputError
 _COMMANDS = {
     "train": "train a grounder from a recipe",
     "eval": "score a run or a file of predictions",
+    "check": "audit annotations and features before training on them",
+    "probes": "make event-order questions, shifts or VTune pairs from annotations",
 }
 
 

@@ -1,4 +1,4 @@
-"""Scores a run, a file of predictions, or your own model.
+"""Scores a run, a file of predictions, or your own model. With none of them, it scores runs/demo.
 
 examples:
   tcjax eval --run runs/demo
@@ -26,7 +26,8 @@ from tcjax.data.annotations import Annotations
 from tcjax.data.features import Features
 from tcjax.errors import InputError
 from tcjax.evaluation.asking import as_model
-from tcjax.evaluation.formats import Predictions, read_predictions, write_predictions
+from tcjax.evaluation.formats.prediction_file import PredictionFile, write_predictions
+from tcjax.evaluation.prediction import Predictions
 from tcjax.evaluation.remote import RemoteModel
 from tcjax.evaluation.running import Evaluation
 from tcjax.evaluation.scoring import score
@@ -34,6 +35,8 @@ from tcjax.report.document import print_document, to_latex, to_markdown
 from tcjax.report.scores import prediction_document, score_document
 from tcjax.timeline import Model
 
+_DEMO_RUN = Path("runs/demo")
+_SOURCES = ("run", "predictions", "model", "answers", "export_questions")
 _MODEL_OPTIONS = ("features", "clip_seconds", "allow_missing")
 _SCORE_OPTIONS = ("compare", "json", "markdown", "latex", "save_predictions")
 
@@ -44,14 +47,19 @@ def main(argv: Sequence[str] | None = None) -> None:
     options = _parse(argv)
     if options.export_questions:
         _export_questions(options)
-    elif options.predictions:
-        _report(options, _from_file(options), options.predictions.name)
+        return
+    other = (
+        PredictionFile(options.compare) if options.compare else None
+    )  # a fault in it shows before the work
+    if options.predictions:
+        name, predictions = options.predictions.name, _from_file(options)
     elif options.run:
-        _report(options, _from_run(options), options.run.resolve().name)
+        name, predictions = options.run.resolve().name, _from_run(options)
     elif options.model:
-        _report(options, _from_model(options), options.model)
+        name, predictions = Path(options.model).name, _from_model(options)
     else:
-        _report(options, _from_answers(options), options.answers[0].name)
+        name, predictions = options.answers[0].name, _from_answers(options)
+    _report(options, name, predictions, other.against(predictions.annotations) if other else None)
 
 
 def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -87,32 +95,31 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         if getattr(options, source) and (given := [name for name in names if getattr(options, name)]):
             parser.error(f"--{given[0]} does not go with --{source}".replace("_", "-"))
 
-    if not (
-        options.run or options.predictions or options.model or options.answers or options.export_questions
-    ):
-        parser.error("name what to score with --run, --predictions, --model or --answers")
+    if not any(getattr(options, source) for source in _SOURCES):
+        if options.annotations or not _DEMO_RUN.is_dir():
+            parser.error("name what to score with --run, --predictions, --model or --answers")
+        options.run = _DEMO_RUN
     if not (options.annotations or options.run or options.predictions):
         parser.error("--annotations is needed")
     refuse("export_questions", ("run", "predictions", "model", *_MODEL_OPTIONS, *_SCORE_OPTIONS))
     refuse("predictions", (*_MODEL_OPTIONS, "order", "save_predictions"))
     refuse("answers", _MODEL_OPTIONS)
-    arguments.check_outputs(
-        [options.json, options.markdown, options.latex, options.save_predictions, options.export_questions],
-        [
-            options.annotations,
-            options.durations,
-            options.predictions,
-            options.compare,
-            *(options.answers or ()),
-        ],
-    )
+    inputs = [options.annotations, options.durations, options.predictions, options.compare]
+    outputs = [
+        options.json,
+        options.markdown,
+        options.latex,
+        options.save_predictions,
+        options.export_questions,
+    ]
+    arguments.check_outputs(outputs, inputs + (options.answers or []))
     return options
 
 
 def _from_file(options: argparse.Namespace) -> Predictions:
     if options.durations and not options.annotations:
         raise InputError("--durations needs --annotations")
-    return read_predictions(options.predictions, _annotations(options) if options.annotations else None)
+    return PredictionFile(options.predictions).against(_annotations(options) if options.annotations else None)
 
 
 def _from_run(options: argparse.Namespace) -> Predictions:
@@ -170,8 +177,9 @@ def _replay(options: argparse.Namespace) -> tuple[RemoteModel, Predictions]:
     return model, predictions
 
 
-def _report(options: argparse.Namespace, predictions: Predictions, name: str) -> None:
-    other = read_predictions(options.compare, predictions.annotations) if options.compare else None
+def _report(
+    options: argparse.Namespace, name: str, predictions: Predictions, other: Predictions | None
+) -> None:
     result = score(predictions, seed=options.seed, other=other)
     data = predictions.annotations.path
     document = functools.partial(

@@ -59,12 +59,18 @@ def order_records(annotations: Annotations) -> Iterator[Record]:
         for questions in order_questions(queries):
             for question, yes in questions.items():
                 asked = {"video": video, **dataclasses.asdict(question), "question": question.text}
-                yield {"tcjax_order": 1, **asked, "answer": "yes" if yes else "no"}
+                yield asked | {"answer": "yes" if yes else "no"}
+
+
+def within(span: Span, duration: float) -> Span | None:
+    """The part of `span` that lies in the video, if any."""
+    part = Span(max(span.start, 0.0), min(span.end, duration))
+    return part if part.length > 0 else None
 
 
 def disjoint_span(span: Span, duration: float, draws: random.Random) -> Span | None:
     """A span as long as `span`, drawn evenly from the places that do not overlap it, if there are any."""
-    start, end = max(span.start, 0), min(span.end, duration)
+    start, end = within(span, duration) or (0.0, 0.0)
     length = end - start
     rooms = [
         (low, high - length) for low, high in ((0.0, start), (end, duration)) if high - low >= length > 0
@@ -109,7 +115,7 @@ def vtune_records(annotations: Annotations, seed: int) -> Iterator[Record]:
         for query in queries:
             draws = seeded(seed, query)
             for window in query.windows:
-                if (span := Span(max(window.start, 0), min(window.end, duration))).length > 0:
+                if span := within(window, duration):
                     for question, answer in _vtune_pairs(query, span, queries, sentences, duration, draws):
                         entry = {
                             "video": f"{video}.mp4",

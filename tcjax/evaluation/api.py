@@ -7,11 +7,11 @@ from tcjax.data.annotations import Annotations
 from tcjax.data.features import Features
 from tcjax.errors import InputError
 from tcjax.evaluation import asking, statistics
-from tcjax.evaluation.formats import read_predictions
+from tcjax.evaluation.formats.prediction_file import PredictionFile
 from tcjax.evaluation.running import Evaluation
 from tcjax.evaluation.scoring import score
 from tcjax.evaluation.tallies import grounding_tallies
-from tcjax.timeline import Grounding, Model
+from tcjax.timeline import Model
 
 
 def evaluate(
@@ -51,7 +51,7 @@ def score_predictions(
 
     `annotations` may be left out for a file that repeats its labels, as CON's and ours do.
     """
-    return score(read_predictions(Path(path), annotations), seed=seed).to_json()
+    return score(PredictionFile(Path(path)).against(annotations), seed=seed).to_json()
 
 
 def grounding_scores(model: Model, annotations: Annotations, features: Features) -> dict[str, float]:
@@ -64,8 +64,7 @@ def grounding_scores(model: Model, annotations: Annotations, features: Features)
     found = {}
     for video_id, queries in annotations.by_video().items():
         video = features.video(video_id, annotations.durations.get(video_id))
-        groundings = asking.ground(model, video, [query.sentence for query in queries])
-        found[video_id] = iter([Grounding(grounding.moments) for grounding in groundings])
+        found[video_id] = iter(asking.ground(model, video, [query.sentence for query in queries]))
     tallies = grounding_tallies(annotations, [next(found[query.video]) for query in annotations.queries])
     scores = statistics.point_scores(tallies)
     return {name: scores[name] for name in ("r1@0.3", "r1@0.5", "r1@0.7", "miou", "map") if name in scores}

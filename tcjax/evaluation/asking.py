@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 
 from tcjax.data import fields
 from tcjax.data.annotations import Probes, Query
@@ -59,7 +60,14 @@ def as_model(model: Model | TextFunction) -> Model:
 
 
 def ask(
-    model: Model, video: Video, queries: Sequence[Query], duration: float | None, *, seed: int, order: bool
+    model: Model,
+    video: Video,
+    queries: Sequence[Query],
+    duration: float | None,
+    *,
+    seed: int,
+    order: bool,
+    relevance: bool,
 ) -> list[Prediction]:
     """Grounds each query and, where it has probes and is found, runs the rest of the CON protocol.
 
@@ -68,7 +76,7 @@ def ask(
     """
     probes = [query.probes or Probes() for query in queries]
     sentences = [query.sentence for query in queries] + [text for p in probes for text in p.rephrasings]
-    found = iter(ground(model, video, sentences))
+    found = iter(ground(model, video, sentences, relevance=relevance))
     predictions = [Prediction(next(found)) for _ in queries]
     checks: list[dict[Check, list[Question]]] = [{} for _ in queries]
     for index, (query, probe, prediction) in enumerate(zip(queries, probes, predictions, strict=True)):
@@ -92,13 +100,20 @@ def ask(
     return predictions
 
 
-def ground(model: Model, video: Video, sentences: Sequence[str]) -> list[Grounding]:
-    """The model's groundings, checked, in plain floats, and with relevance for every two seconds."""
+def ground(
+    model: Model, video: Video, sentences: Sequence[str], *, relevance: bool = False
+) -> list[Grounding]:
+    """The model's groundings, checked and in plain floats; on request, with relevance every two seconds."""
     distinct = list(dict.fromkeys(sentences))
     results = model.ground(video, distinct)
     with fields.at(f"video {fields.quote(video.id)}: the model's `ground`"):
         _check_results(results, Grounding, len(distinct))
-        found = {sentence: _plain(result, video) for sentence, result in zip(distinct, results, strict=True)}
+        found = {
+            sentence: Grounding(
+                _moments(result), _relevance(result, video) if relevance else None, result.text
+            )
+            for sentence, result in zip(distinct, results, strict=True)
+        }
     return [found[sentence] for sentence in sentences]
 
 
@@ -135,14 +150,18 @@ def _check_results(results: Any, kind: type, count: int) -> None:
         raise InputError(f"expected {count} results, found {len(results)}")
 
 
-def _plain(grounding: Grounding, video: Video) -> Grounding:
-    moments = [Moment(*map(fields.number, moment)) for moment in grounding.moments]
-    if grounding.relevance is None or not math.isfinite(video.duration):
-        return Grounding(moments, text=grounding.text)
-    relevance = np.asarray(grounding.relevance, np.float64)
-    if relevance.ndim != 1 or not relevance.size or not np.isfinite(relevance).all():
+def _moments(grounding: Grounding) -> list[Moment]:
+    if not all(isinstance(moment, Sequence) and len(moment) in (2, 3) for moment in grounding.moments):
+        raise InputError(f"expected a list of tcjax.timeline.Moment, found {fields.quote(grounding.moments)}")
+    return [Moment(*map(fields.number, moment)) for moment in grounding.moments]
+
+
+def _relevance(grounding: Grounding, video: Video) -> Float[np.ndarray, " clips"] | None:
+    if grounding.relevance is None or math.isnan(video.duration):
+        return None
+    values = np.asarray(grounding.relevance, np.float64)
+    if values.ndim != 1 or not values.size or not np.isfinite(values).all():
         raise InputError("expected `relevance` to be one finite number for each row")
-    row_centres = (np.arange(len(relevance)) + 0.5) * (video.clip_seconds or video.duration / len(relevance))
+    row_centres = (np.arange(len(values)) + 0.5) * (video.clip_seconds or video.duration / len(values))
     clips = min(max(1, int(video.duration / SALIENCY_SECONDS)), fields.MAX_ITEMS)
-    resampled = np.interp((np.arange(clips) + 0.5) * SALIENCY_SECONDS, row_centres, relevance)
-    return Grounding(moments, resampled, grounding.text)
+    return np.interp((np.arange(clips) + 0.5) * SALIENCY_SECONDS, row_centres, values)

@@ -5,7 +5,7 @@ import enum
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from tcjax.data.annotations import Query
+from tcjax.data.annotations import Annotations, Query
 from tcjax.timeline import EventQuestion, Grounding, Moment, Question, Span, SubQuestion, Verdict
 from tcjax.timeline.answers import parse_span, parse_verdict
 
@@ -68,6 +68,24 @@ class Prediction:
     shifted: Grounding | None = None
     checks: Mapping[Check, Sequence[Answer]] = dataclasses.field(default_factory=dict)
     order: Sequence[Verdict] = ()
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Predictions:
+    """A prediction, or None, for each query of `annotations`.
+
+    Attributes:
+        trained_on: The videos that the model is known to have trained on.
+    """
+
+    annotations: Annotations
+    items: Sequence[Prediction | None]
+    trained_on: frozenset[str] = frozenset()
+
+    def filled(self) -> list[Prediction]:
+        """The items, each missing one as a prediction that misses everything."""
+        nothing = Prediction(Grounding(()))
+        return [item or nothing for item in self.items]
 
 
 def grounding_from_text(answer: str) -> Grounding:

@@ -7,13 +7,13 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from tcjax.data.annotations import Annotations
+from tcjax.data.annotations import Annotations, Query
 from tcjax.data.features import Features
 from tcjax.data.fields import some
 from tcjax.evaluation.asking import ask
-from tcjax.evaluation.formats import Predictions, write_predictions
+from tcjax.evaluation.formats.prediction_file import write_predictions
 from tcjax.evaluation.journal import Journal
-from tcjax.evaluation.prediction import Prediction
+from tcjax.evaluation.prediction import Prediction, Predictions
 from tcjax.timeline import Model, Video
 
 _logger = logging.getLogger(__name__)
@@ -57,13 +57,7 @@ class Evaluation:
         journal = save_to and self._journal(save_to, model_id, videos)
         done = journal.start() if journal else {}
         for video in track([video for video in videos if video not in done]):
-            duration = self.annotations.durations.get(video)
-            shown = (
-                self.features.video(video, duration) if self.features else Video(video, duration or math.nan)
-            )
-            done[video] = ask(model, shown, by_video[video], duration, seed=self.seed, order=self.order)
-            if self.annotations.format != "Moment-DETR":
-                done[video] = list(map(_without_relevance, done[video]))
+            done[video] = self._ask(model, video, by_video[video])
             if journal:
                 journal.add(by_video[video], done[video])
 
@@ -74,6 +68,17 @@ class Evaluation:
             write_predictions(save_to, predictions)
             journal.path.unlink()
         return predictions
+
+    def _ask(self, model: Model, video_id: str, queries: Sequence[Query]) -> list[Prediction]:
+        duration = self.annotations.durations.get(video_id)
+        video = (
+            self.features.video(video_id, duration)
+            if self.features
+            else Video(video_id, duration or math.nan)
+        )
+        # Only highlight detection uses relevance, and for long videos it would dwarf all else.
+        relevance = self.annotations.format == "Moment-DETR"
+        return ask(model, video, queries, duration, seed=self.seed, order=self.order, relevance=relevance)
 
     def _available_videos(self) -> list[str]:
         videos = list(self.annotations.by_video())
@@ -104,10 +109,3 @@ class Evaluation:
             "order option": self.order,
         }
         return Journal(save_to.with_name(f"{save_to.name}.partial"), identity)
-
-
-def _without_relevance(prediction: Prediction) -> Prediction:
-    """Only highlight detection uses relevance, and for long videos it would dwarf the rest."""
-    return dataclasses.replace(
-        prediction, grounding=dataclasses.replace(prediction.grounding, relevance=None)
-    )

@@ -10,16 +10,13 @@ from tcjax.data.fields import Record, some
 from tcjax.evaluation import baselines, statistics
 from tcjax.evaluation.baselines import ConstantSpan
 from tcjax.evaluation.consistency import Consistency
-from tcjax.evaluation.formats import Predictions
-from tcjax.evaluation.prediction import Prediction, best_span, is_probed
+from tcjax.evaluation.formats.con import WITHOUT_PROBE_TEXTS
+from tcjax.evaluation.prediction import Prediction, Predictions, best_span, is_probed
 from tcjax.evaluation.tallies import Tallies, grounding_tallies, order_tallies
-from tcjax.timeline import Grounding
 
 Scores = Mapping[str, float]
 """Percentages by name, in which `/` stands for nesting."""
 Intervals = Mapping[str, tuple[float, float]]
-
-_NOTHING = Prediction(Grounding(()))
 
 _logger = logging.getLogger(__name__)
 
@@ -95,7 +92,7 @@ def score(predictions: Predictions, *, seed: int = 0, other: Predictions | None 
             *(len(seen), result.videos, some(seen, limit=3)),
         )
 
-    tallies, consistency = _tallies(annotations, _filled(predictions))
+    tallies, consistency = _tallies(annotations, predictions.filled())
     scores = statistics.point_scores(tallies)
     videos = [query.video for query in annotations.queries]
     draws = statistics.resample(tallies, videos, seed)
@@ -112,11 +109,6 @@ def score(predictions: Predictions, *, seed: int = 0, other: Predictions | None 
     )
 
 
-def _filled(predictions: Predictions) -> list[Prediction]:
-    """A missing prediction is one that misses everything."""
-    return [prediction or _NOTHING for prediction in predictions.items]
-
-
 def _tallies(annotations: Annotations, items: Sequence[Prediction]) -> tuple[Tallies, Consistency | None]:
     tallies = grounding_tallies(annotations, [prediction.grounding for prediction in items])
     consistency = Consistency.of(annotations, items) if any(q.probes for q in annotations.queries) else None
@@ -130,7 +122,7 @@ def _tallies(annotations: Annotations, items: Sequence[Prediction]) -> tuple[Tal
 def _baselines(annotations: Annotations, constant: ConstantSpan, scores: Scores) -> dict[str, Scores]:
     blind = baselines.constant_predictions(annotations, constant, order="order/accuracy" in scores)
     found = {"constant": statistics.point_scores(_tallies(annotations, blind)[0])}
-    if annotations.format == "CON predictions":
+    if annotations.format == WITHOUT_PROBE_TEXTS:
         # Such a file shows shifts only where its model passed, and never the probes' own words.
         found["constant"] = {
             name: value for name, value in found["constant"].items() if "shifted" not in name
@@ -146,7 +138,7 @@ def _baselines(annotations: Annotations, constant: ConstantSpan, scores: Scores)
 def _compare(
     scores: Scores, draws: statistics.Draws, other: Predictions, videos: Sequence[str], seed: int
 ) -> Comparison:
-    tallies, consistency = _tallies(other.annotations, _filled(other))
+    tallies, consistency = _tallies(other.annotations, other.filled())
     theirs, their_draws = statistics.point_scores(tallies), statistics.resample(tallies, videos, seed)
     shared = [name for name in scores if name in theirs]
     differences = {name: draws[name] - their_draws[name] for name in shared}
@@ -181,7 +173,7 @@ def _counts(predictions: Predictions) -> dict[str, int]:
 def _unparsed(predictions: Predictions) -> Iterator[Unparsed]:
     """The unreadable answers among those that are scored."""
     annotations = predictions.annotations
-    for query, prediction in zip(annotations.queries, _filled(predictions), strict=True):
+    for query, prediction in zip(annotations.queries, predictions.filled(), strict=True):
         groundings = [("ground", prediction.grounding)]
         verdicts = [("order", verdict) for verdict in prediction.order]
         if query.probes and is_probed(query, prediction.grounding, annotations.durations.get(query.video)):

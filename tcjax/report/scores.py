@@ -3,8 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from tcjax.data.fields import quote
-from tcjax.evaluation.formats import Predictions
-from tcjax.evaluation.prediction import best_span
+from tcjax.evaluation.prediction import Predictions, best_span
 from tcjax.evaluation.scoring import Comparison, Intervals, Result, Scores
 from tcjax.evaluation.tallies import LENGTH_BUCKETS, SALIENCY_LEVELS, THRESHOLDS
 from tcjax.report.document import Document, Table

@@ -1,6 +1,7 @@
 """What every annotation format is read into."""
 
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
@@ -54,7 +55,8 @@ class Query:
 
     def overruns(self, duration: float | None) -> bool:
         """Whether a window starts before the video or, if its duration is known, ends after it."""
-        return any(start < 0 or (duration and end > duration) for start, end in self.windows)
+        latest = (duration or math.inf) + 1e-6  # published durations carry float noise
+        return any(start < 0 or end > latest for start, end in self.windows)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -66,7 +66,7 @@ def read_rows(content: str) -> list[Row]:
                     if labelled
                     else None,
                     required(cells, "duration", seconds) if cells.get("duration") else None,
-                    None if timed else cells.get("answer"),
+                    cells.get("answer"),
                 )
             )
     return rows

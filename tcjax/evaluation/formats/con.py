@@ -21,6 +21,9 @@ from tcjax.evaluation.prediction import (
 from tcjax.timeline import Grounding, Moment, Span, parse_span
 from tcjax.timeline.questions import grounding_prompt
 
+WITHOUT_PROBE_TEXTS = "CON predictions"
+"""The format of annotations rebuilt from others' predictions, which show only the probes that were asked."""
+
 
 def read_prediction(entry: Record) -> Prediction:
     first = required(entry, "prediction", fields.record)

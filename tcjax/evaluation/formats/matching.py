@@ -21,7 +21,7 @@ _KEYS: tuple[Callable[[Query], Hashable], ...] = (
     lambda query: query.id is not None and (str(query.id), query.video, query.sentence),
     lambda query: query.windows and (query.video, query.sentence, query.windows),
     lambda query: (query.video, query.sentence),
-    lambda query: (query.video, sentence_key(query.sentence)),
+    lambda query: (query.video.replace("\\", "/").rpartition("/")[2], sentence_key(query.sentence)),
     lambda query: query.id is not None and (str(query.id), query.video),
 )
 

@@ -1,0 +1,122 @@
+"""Finds what is wrong with a data set, all at once, before any compute is spent on it."""
+
+import collections
+import dataclasses
+import itertools
+import statistics
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from tcjax.data.annotations import Annotations, Query
+from tcjax.data.features import Features
+from tcjax.data.fields import quote
+from tcjax.data.probes import sentence_key
+from tcjax.errors import InputError
+
+
+@dataclasses.dataclass(frozen=True)
+class Finding:
+    """One kind of fault in one place, with every case of it.
+
+    Attributes:
+        kind: A stable name for the fault.
+        fatal: Whether it stops training or evaluation.
+    """
+
+    kind: str
+    place: str
+    fatal: bool
+    message: str
+    cases: Sequence[str]
+
+
+def audit(splits: Sequence[Annotations], features: Features | None) -> list[Finding]:
+    """The findings, fatal ones first."""
+    findings = list(_shared_videos(splits))
+    for annotations in splits:
+        durations = dict(annotations.durations)
+        if features:
+            findings += _feature_faults(annotations, features, durations)
+        findings += _label_faults(annotations, durations)
+    return sorted((finding for finding in findings if finding.cases), key=lambda finding: not finding.fatal)
+
+
+def _feature_faults(
+    annotations: Annotations, features: Features, durations: dict[str, float]
+) -> list[Finding]:
+    """Also adds to `durations` those that only the features give."""
+    videos = list(annotations.by_video())
+    missing = features.missing(videos)
+    unusable, rates = [], {}
+    for video_id in sorted(set(videos) - set(missing)):
+        try:
+            video = features.video(video_id, durations.get(video_id))
+        except InputError as error:
+            unusable.append(str(error))
+        else:
+            durations[video_id], rates[video_id] = video.duration, video.row_seconds
+    place = str(annotations.path)
+    return [
+        Finding("missing_features", place, True, "videos without features", list(map(quote, missing))),
+        Finding("bad_features", place, True, "videos with unusable features", unusable),
+        Finding(
+            "uneven_rates", place, False, "videos with an unusual rate of rows", _odd_rates(rates, durations)
+        ),
+    ]
+
+
+def _odd_rates(rates: Mapping[str, float], durations: Mapping[str, float]) -> list[str]:
+    """With no stated rate, a truncated file shows as a video whose rate is unlike the others'."""
+    rows = {video: round(durations[video] / rate) for video, rate in rates.items()}
+    if len(set(rows.values())) <= 1:  # a fixed number of rows for every video is a common design
+        return []
+    usual = statistics.median(rates.values())
+    return [
+        f"{quote(video)}: {count:,} rows for {durations[video]:g} s, where most have one for {usual:.3g} s"
+        for video, count in rows.items()
+        if rates[video] != usual and abs(count - durations[video] / usual) > 2 + 0.1 * count
+    ]
+
+
+def _label_faults(annotations: Annotations, durations: Mapping[str, float]) -> list[Finding]:
+    queries, place = annotations.queries, str(annotations.path)
+    repeats = collections.Counter(
+        (query.video, sentence_key(query.sentence), query.windows) for query in queries
+    )
+    ids = collections.Counter(query.id for query in queries if query.id is not None)
+    faults = {
+        ("reversed", "spans that are reversed or empty"): [_describe(q) for q in queries if q.is_reversed],
+        ("overrunning", "spans that run outside the video"): [
+            _describe(query, durations.get(query.video))
+            for query in queries
+            if query.overruns(durations.get(query.video))
+        ],
+        ("unlabelled", "queries without a span"): [
+            _describe(query) for query in queries if not query.windows
+        ],
+        ("duplicates", "queries that appear more than once"): [
+            f"{_describe(Query(*key))}, {count} times" for key, count in repeats.items() if count > 1
+        ],
+        ("duplicate_ids", "ids that several queries share"): [
+            quote(name) for name, n in ids.items() if n > 1
+        ],
+    }
+    return [Finding(kind, place, False, message, cases) for (kind, message), cases in faults.items()]
+
+
+def _shared_videos(splits: Sequence[Annotations]) -> Iterator[Finding]:
+    videos = {split.path: {query.video for query in split.queries} for split in splits}
+    for first, second in itertools.combinations(videos, 2):
+        if not _same_split(first, second):
+            shared = [quote(video) for video in sorted(videos[first] & videos[second])]
+            yield Finding("shared_videos", f"{first} and {second}", False, "videos in both files", shared)
+
+
+def _same_split(first: Path, second: Path) -> bool:
+    """`con_test.json` holds the probes for `test.json`."""
+    return first.stem == f"con_{second.stem}" or second.stem == f"con_{first.stem}"
+
+
+def _describe(query: Query, duration: float | None = None) -> str:
+    spans = "".join(f" [{start:g}, {end:g}]" for start, end in query.windows)
+    return f"{quote(query.video)}{spans}{f' of {duration:g} s' if duration else ''}: {quote(query.sentence)}"
