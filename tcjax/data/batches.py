@@ -1,0 +1,52 @@
+"""Groups videos by length and turns them into an endless, reproducible sequence of batches."""
+
+import functools
+from collections.abc import Iterator, Sequence
+
+import grain
+import numpy as np
+
+from tcjax.data.config import DataConfig
+from tcjax.data.corpus import Corpus
+from tcjax.data.example import Example
+from tcjax.data.sampling import Sampler
+
+_LENGTH_MULTIPLE = 16
+
+
+def bucket_lengths(lengths: Sequence[int], most: int) -> list[int]:
+    """Up to `most` padded lengths. Each is added where it saves most, and only if it saves a tenth."""
+    needed = -(-np.asarray(lengths) // _LENGTH_MULTIPLE) * _LENGTH_MULTIPLE
+
+    def padded_size(buckets: Sequence[int]) -> int:
+        return int(np.asarray(buckets)[np.searchsorted(buckets, needed)].sum())
+
+    buckets = [int(needed.max())]
+    while len(buckets) < most:
+        finer = min((sorted({*buckets, int(length)}) for length in np.unique(needed)), key=padded_size)
+        if padded_size(finer) > 0.9 * padded_size(buckets):
+            break
+        buckets = finer
+    return buckets
+
+
+def batches(corpus: Corpus, config: DataConfig, batch_size: int, seed: int, start: int) -> Iterator[Example]:
+    """The batches of steps `start`, `start + 1`, and so on.
+
+    A batch depends only on the seed and its step, so resuming needs no saved position.
+    """
+    sampler = Sampler(corpus, config)
+    lengths = [timeline.clips for timeline in corpus.timelines]
+    buckets = bucket_lengths(lengths, config.buckets)
+    homes = np.searchsorted(buckets, lengths)
+    streams = [
+        grain.MapDataset.source(np.flatnonzero(homes == bucket).tolist())
+        .seed(int(np.random.SeedSequence([seed, bucket]).generate_state(1)[0]))
+        .shuffle()
+        .repeat()
+        .random_map(functools.partial(sampler, length=length))
+        .batch(batch_size)
+        for bucket, length in enumerate(buckets)
+    ]
+    mixed = grain.MapDataset.mix(streams, np.bincount(homes).tolist())
+    return iter(mixed[start:].to_iter_dataset(grain.ReadOptions(num_threads=2, prefetch_buffer_size=4)))

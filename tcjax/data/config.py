@@ -1,0 +1,54 @@
+"""The `[data]` section of a recipe."""
+
+import dataclasses
+from pathlib import Path
+
+from tcjax.settings import check_range
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DataConfig:
+    """Where the data is, and how training examples are drawn from it. Files are looked up under `root`."""
+
+    root: Path | None = None
+    """A folder with the annotation files and `features/`."""
+    synthetic_videos: int = 0
+    """With no root, render this many training videos of the embedded shapes set."""
+    train: Path | None = None
+    """Training annotations. By default, the file with "train" in its name."""
+    validation: Path | None = None
+    """Annotations that pick the best checkpoint. By default, the file with "val" in its name."""
+    evaluation: Path | None = None
+    """What `eval.py --run` scores. By default a CON test file, or else a test or validation file."""
+    durations: Path | None = None
+    """Charades' CSV, for annotations without durations. By default they come from the features."""
+    features: tuple[Path, ...] = (Path("features"),)
+    """Folders or HDF5 files. The rows of several sets are put side by side."""
+    clip_seconds: float | None = None
+    """The time that one feature row covers. By default a video's rows divide its duration evenly."""
+    leave_out: tuple[Path, ...] = ()
+    """Annotation files whose videos are left out of training."""
+    leave_out_evaluation: bool = False
+    """Also leave out the videos of the evaluation file; Charades-CON's are in Charades-STA's training set."""
+    held_out: float = 0.1
+    """The share of training videos kept for validation when there is no validation file."""
+
+    sentences_per_video: int = 6
+    """How many of a video's sentences one example holds, at most."""
+    text_variants: int = 2
+    """How many rewordings, false sentences and sub-questions are made of each training sentence."""
+    reword: float = 0.5
+    """The chance that a sentence is shown reworded."""
+    shift: float = 0.3
+    """The chance that an example has one event swapped to another time."""
+    stretch: float = 1.4
+    """Videos are played up to this many times faster or slower."""
+    buckets: int = 2
+    """The most padded lengths that videos are grouped into. Each costs one compilation."""
+
+    def __post_init__(self) -> None:
+        check_range(self, "synthetic_videos")
+        check_range(self, "clip_seconds", low=1e-3)
+        check_range(self, "sentences_per_video", "text_variants", "stretch", "buckets", low=1)
+        check_range(self, "reword", "shift", high=1)
+        check_range(self, "held_out", high=0.9)

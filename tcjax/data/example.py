@@ -1,0 +1,58 @@
+"""What a training step receives. It needs only NumPy, so that any loader can make one."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+Rows = Float[np.ndarray, "rows width"]
+_Array = Array | np.ndarray
+
+
+class Encoder(Protocol):
+    """Turns texts into one vector a token."""
+
+    @property
+    def width(self) -> int: ...
+
+    @property
+    def fingerprint(self) -> str: ...
+
+    def tokenize(self, sentences: Sequence[str]) -> list[list[int]]: ...
+
+    def encode(self, sentences: Sequence[str]) -> list[Rows]: ...
+
+    def save(self, folder: Path) -> None: ...
+
+
+class Example(NamedTuple):
+    """One video with some of its sentences and some yes/no questions. A batch adds a leading axis.
+
+    Times are in clips. Masks are True on a prefix, and a padded window is (0, 0). Sentences come in the order
+    in which they start; those that have a span of their own, the `events`, come first.
+    """
+
+    features: Float[_Array, "*batch clips feature_width"]
+    clip_mask: Bool[_Array, "*batch clips"]
+    sentences: Float[_Array, "*batch sentences tokens token_width"]
+    sentence_mask: Bool[_Array, "*batch sentences tokens"]
+    windows: Float[_Array, "*batch sentences windows 2"]
+    events: Int[_Array, "*batch"]
+    questions: Float[_Array, "*batch questions tokens token_width"]
+    question_mask: Bool[_Array, "*batch questions tokens"]
+    question_spans: Float[_Array, "*batch questions 2"]
+    answers: Bool[_Array, "*batch questions"]
+
+
+def pad_rows(
+    arrays: Sequence[Float[np.ndarray, "_ width"]], count: int, length: int
+) -> tuple[Float[np.ndarray, "count length width"], Bool[np.ndarray, "count length"]]:
+    """Stacks arrays of unequal length into a block of zeros, and marks what was filled."""
+    block = np.zeros((count, length, arrays[0].shape[1]), arrays[0].dtype)
+    mask = np.zeros((count, length), bool)
+    for index, rows in enumerate(arrays):
+        block[index, : len(rows)] = rows
+        mask[index, : len(rows)] = True
+    return block, mask

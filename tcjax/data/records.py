@@ -1,0 +1,64 @@
+"""A TFDS builder that keeps arrays of rows in ArrayRecord files, for random access without TensorFlow."""
+
+import contextlib
+import functools
+import io
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+import tensorflow_datasets as tfds
+
+from tcjax.data.example import Rows
+from tcjax.runtime import cache_folder
+
+_MEMORY_CACHE_BYTES = 256 << 20
+
+
+class TcjaxRows(tfds.core.GeneratorBasedBuilder):
+    """One record for each video's clips or each text's tokens, in the order given."""
+
+    VERSION = tfds.core.Version("1.0.0")
+
+    def __init__(self, folder: Path, width: int, dtype: type, arrays: Callable[[], Iterable[Rows]]) -> None:
+        self._feature = tfds.features.Tensor(shape=(None, width), dtype=dtype, encoding="bytes")
+        self._arrays = arrays
+        super().__init__(data_dir=folder, file_format="array_record")
+
+    def _info(self) -> tfds.core.DatasetInfo:
+        features = tfds.features.FeaturesDict({"rows": self._feature})
+        return tfds.core.DatasetInfo(builder=self, features=features, disable_shuffling=True)
+
+    def _split_generators(self, dl_manager: tfds.download.DownloadManager) -> dict[str, Any]:
+        return {"train": self._generate_examples()}
+
+    def _generate_examples(self) -> Iterator[tuple[int, dict[str, Rows]]]:
+        for index, rows in enumerate(self._arrays()):
+            yield index, {"rows": rows.astype(self._feature.np_dtype)}
+
+
+def stored_rows(
+    name: str, arrays: Callable[[], Iterable[Rows]], *, width: int, dtype: type, typical_rows: float
+) -> Callable[[int], Rows]:
+    """Writes `arrays()` unless `name` is in the cache, and returns a reader that takes an index.
+
+    TFDS takes any data set of the same name for current, so `name` must hold a digest of all the inputs.
+    The reader keeps recent records in a memory cache of bounded size, which `typical_rows` sets.
+    """
+    tfds.core.utils.gcs_utils._is_gcs_disabled = (
+        True  # or TFDS looks for the data set on Google Cloud Storage
+    )
+    tfds.disable_progress_bar()
+    (folder := cache_folder() / "records" / name).mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(folder / "lock"), contextlib.redirect_stdout(io.StringIO()):
+        builder = TcjaxRows(folder, width, dtype, arrays)
+        builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
+    source = builder.as_data_source("train")
+
+    @functools.lru_cache(int(_MEMORY_CACHE_BYTES / (typical_rows * width * np.dtype(dtype).itemsize)))
+    def read(index: int) -> Rows:
+        return source[index]["rows"]
+
+    return read

@@ -1,0 +1,1 @@
+"""The networks, and the wrapper through which a trained one meets the model protocol."""

@@ -1,0 +1,173 @@
+"""The cross-modal transformer that grounds and verifies sentences.
+
+It takes one video and any number of sentences; `jax.vmap` makes a batch. Times are in clips.
+"""
+
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jaxtyping import Array, Bool, Float
+
+from tcjax.models.attention import MASKED, Mlp, TextToVideo, VideoToText
+from tcjax.models.clips import pool
+from tcjax.models.config import GrounderConfig
+from tcjax.models.encoders import ClipEncoder, SentenceTower, Text
+from tcjax.models.span_head import Proposals, SpanHead
+from tcjax.models.span_reader import Reading, SpanReader
+
+KEY_STRIDE = 4  # clips to each video key of the text-to-video attention
+
+_SHARPNESS = 14.0  # the inverse temperature of cosines
+
+
+@struct.dataclass
+class Clips:
+    """An encoded video. `rivalry` is the log-sum-exp of each clip's similarity to the reference sentences."""
+
+    embeddings: Float[Array, "clips embedding"]
+    features: Float[Array, "clips features"]
+    rivalry: Float[Array, " clips"]
+    mask: Bool[Array, " clips"]
+
+    def relevance(self, text: Text) -> Float[Array, "sentences clips"]:
+        """The log-odds that a clip shows the sentence rather than any of the references."""
+        return _SHARPNESS * text.embeddings @ self.embeddings.T - self.rivalry[None]
+
+    def within(self, spans: Float[Array, "*shape 2"]) -> Float[Array, "*shape 2"]:
+        """The spans moved into the video, and made at least half a clip long."""
+        length = self.mask.sum().astype(jnp.float32)
+        start = jnp.clip(spans[..., 0], 0, length - 0.5)
+        return jnp.stack([start, jnp.clip(spans[..., 1], start + 0.5, length)], axis=-1)
+
+
+class Grounder(nn.Module):
+    config: GrounderConfig
+
+    def setup(self) -> None:
+        config = self.config
+        self.clip_encoder = ClipEncoder(config)
+        self.sentence_tower = SentenceTower(config)
+        self.fusion = _Fusion(config)
+        self.span_head = SpanHead(config)
+        self.span_reader = SpanReader(config)
+
+    def encode_text(
+        self,
+        tokens: Float[Array, "sentences tokens token_width"],
+        mask: Bool[Array, "sentences tokens"],
+        *,
+        train: bool = False,
+    ) -> Text:
+        return self.sentence_tower(tokens, mask, train=train)
+
+    def encode_video(
+        self, features: Float[Array, "clips features"], mask: Bool[Array, " clips"], *, train: bool = False
+    ) -> Clips:
+        embeddings, standardised = self.clip_encoder(features, mask, train=train)
+        rivalry = jax.nn.logsumexp(_SHARPNESS * embeddings @ self.sentence_tower.rivals().T, axis=-1)
+        return Clips(embeddings, standardised, rivalry, mask)
+
+    def propose(
+        self, clips: Clips, text: Text, *, train: bool = False
+    ) -> tuple[Proposals, Float[Array, "sentences heads tokens keys"]]:
+        """Every point's span for each sentence, and the text-to-video attention."""
+        fused, attention = self.fusion(clips, text, self._trust(text, train))
+        return self.span_head(fused, clips.features, clips.mask), attention
+
+    def read(
+        self, clips: Clips, text: Text, spans: Float[Array, "sentences 2"], *, train: bool = False
+    ) -> Reading:
+        """Verifies each sentence within its span, and refines the span."""
+        curves, trust = _curves(clips, text), self._trust(text, train)
+        return self.span_reader(curves, clips.embeddings, clips.features, clips.mask, text, spans, trust)
+
+    def _trust(self, text: Text, train: bool) -> Float[Array, "sentences 1 1"]:
+        """Stochastic depth on the paths that read tokens, which could learn a small data set by heart."""
+        shape, keep = (len(text.mask), 1, 1), 1 - self.config.path_dropout
+        return jax.random.bernoulli(self.make_rng("noise"), keep, shape) / keep if train else jnp.ones(shape)
+
+    def initialise(
+        self,
+        key: Array,
+        feature_mean: Float[np.ndarray, " features"],
+        feature_std: Float[np.ndarray, " features"],
+        references: Float[np.ndarray, "references token_width"],
+    ) -> dict[str, Any]:
+        """New "params", beside the "constants" that come from the training set.
+
+        Args:
+            key: For the parameters.
+            feature_mean: Of each channel.
+            feature_std: Of each channel. Channels are evened out only part of the way, since the weak ones
+                are mostly noise.
+            references: The mean token vector of some training sentences, scaled to length 1.
+        """
+        std = np.maximum(feature_std, 1e-3 * feature_std.mean() + 1e-12)
+        scale = std**0.25 * np.sqrt(np.mean(std**1.5))  # leaves a mean square of 1
+        constants = {
+            "clip_encoder": {"mean": feature_mean.astype(np.float32), "scale": scale.astype(np.float32)},
+            "sentence_tower": {"references": references.astype(np.float32)},
+        }
+
+        def touch_every_layer(self: Grounder) -> None:
+            clips = self.encode_video(jnp.zeros((1, len(std))), jnp.ones(1, bool))
+            text = self.encode_text(jnp.zeros((1, 1, references.shape[1])), jnp.ones((1, 1), bool))
+            self.propose(clips, text)
+            self.read(clips, text, jnp.array([[0.0, 1.0]]))
+
+        create = nn.apply(touch_every_layer, self, mutable="params")
+        params = jax.jit(lambda key: create({"constants": constants}, rngs=key)[1]["params"])(key)
+        return {"params": params, "constants": constants}
+
+
+def _curves(clips: Clips, text: Text) -> Float[Array, "sentences clips curves"]:
+    """The relevance on several scales, absolute and against the sentence's best clip.
+
+    The gradient stops here: on training videos the towers would learn to signal the exact answer through these
+    curves, and the heads would come to rely on a precision that new videos never have.
+    """
+    relevance = jax.lax.stop_gradient(jnp.where(clips.mask[None], clips.relevance(text), -30))
+    below_best = relevance - relevance.max(-1, keepdims=True)
+    curves = [
+        jnp.tanh(relevance / 8),
+        jax.nn.sigmoid(relevance + 1),
+        jnp.exp(below_best),
+        jnp.exp(below_best / 3),
+    ]
+    return 2 * jnp.stack(curves, axis=-1)
+
+
+class _Fusion(nn.Module):
+    """Text attends to the video, then the video attends to the text."""
+
+    config: GrounderConfig
+
+    @nn.compact
+    def __call__(
+        self, clips: Clips, text: Text, trust: Float[Array, "sentences 1 1"]
+    ) -> tuple[Float[Array, "sentences clips width"], Float[Array, "sentences heads tokens keys"]]:
+        config, dtype = self.config, self.config.dtype
+        video = nn.Dense(config.width, dtype=dtype)(clips.embeddings * clips.embeddings.shape[-1] ** 0.5)
+        curves, fill = _curves(clips, text), clips.mask.astype(jnp.float32)
+
+        keys, key_fill = pool(video, fill, KEY_STRIDE)
+        relevance = jax.lax.stop_gradient(clips.relevance(text))
+        prior = pool(relevance[..., None], fill, KEY_STRIDE)[0][..., 0]
+        prior = jax.nn.log_softmax(jnp.where(key_fill[None] > 0, prior, MASKED)).clip(-30)
+        update, attention = TextToVideo(config.heads, dtype)(
+            text.tokens, text.mask, keys, key_fill > 0, prior
+        )
+        tokens = text.tokens + update
+        tokens += Mlp(dtype)(tokens)
+
+        # Where each head looked is evidence of its own, so sharper heads give the span head sharper curves.
+        focus = jnp.where(text.mask[:, None, :, None], attention, 0).sum(2)
+        focus /= focus.max(-1, keepdims=True) + 1e-6
+        focus = jnp.repeat(focus.swapaxes(1, 2), KEY_STRIDE, axis=1)[:, : len(fill)]
+        x = nn.Dense(config.width, dtype=dtype)(jnp.concatenate([curves, trust * focus], axis=-1))
+        read = VideoToText(config.heads, dtype)(x + video[None], tokens, text.mask)
+        return x + (trust * read).astype(dtype), attention

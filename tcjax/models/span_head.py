@@ -1,0 +1,115 @@
+"""A dense multi-scale span head: every point of a pyramid over time proposes one span and scores it."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, Bool, Float
+
+from tcjax.models.attention import MASKED
+from tcjax.models.clips import pool, shift, span_iou, unit
+from tcjax.models.config import GrounderConfig
+
+STRIDES_PER_SPAN = 4.0  # a point is best placed to propose spans this many of its strides long
+
+_GAP = 2  # empty rows between the levels: the farthest that one convolution reaches
+_VOTERS = 64
+
+
+@struct.dataclass
+class Proposals:
+    spans: Float[Array, "sentences points 2"]
+    logits: Float[Array, "sentences points"]
+    centres: Float[Array, " points"]
+    strides: Float[Array, " points"]
+    mask: Bool[Array, " points"]
+
+
+class SpanHead(nn.Module):
+    """All levels share their weights and lie end to end on one axis.
+
+    So a video of any length gets as many levels as it needs, and one convolution serves them all.
+    """
+
+    config: GrounderConfig
+
+    @nn.compact
+    def __call__(
+        self,
+        fused: Float[Array, "sentences clips width"],
+        features: Float[Array, "clips features"],
+        mask: Bool[Array, " clips"],
+    ) -> Proposals:
+        config, dtype, length = self.config, self.config.dtype, mask.sum().astype(jnp.float32)
+        x, fill = _pyramid(fused, mask)
+        centres, strides = _points(len(mask))
+        valid = (fill > 0) & ((strides == 1) | (2 * strides <= length))
+
+        looks = unit(_pyramid(features, mask)[0])
+        before, after = shift(looks, 1), shift(looks, -1)
+        continuity = [(a * b).sum(-1) for a, b in ((looks, before), (looks, after), (before, after))]
+        cues = [*continuity, fill, jnp.log2(strides) / 4]
+        if config.absolute_position:
+            waves = [jnp.cos(turns * jnp.pi * centres / length) for turns in (1, 2, 3, 4, 6)]
+            cues += [config.absolute_position * cue for cue in (*waves, jnp.log2(strides / length) / 2)]
+        x += nn.Dense(config.width, dtype=dtype)(jnp.stack(cues, axis=-1))[None]
+
+        for layer in range(config.head_layers):
+            hidden = jnp.where(valid[None, :, None], nn.relu(nn.RMSNorm(dtype=dtype)(x)), 0)
+            reach = min(layer + 1, _GAP)
+            taps = jnp.concatenate([shift(hidden, reach), hidden, shift(hidden, -reach)], axis=-1)
+            x += nn.Dense(config.width, dtype=dtype)(taps)
+
+        output = nn.Dense(3, kernel_init=nn.initializers.normal(0.01))(nn.relu(nn.RMSNorm()(x)))
+        logits, offset, log_size = jnp.moveaxis(output, -1, 0)
+        middle = centres[None] + offset * strides[None]
+        half = STRIDES_PER_SPAN / 2 * strides[None] * jnp.exp(3 * jnp.tanh(log_size / 3))
+        spans = jnp.stack([middle - half, middle + half], axis=-1)
+        return Proposals(spans, jnp.where(valid[None], 3 * logits, MASKED), centres, strides, valid)
+
+
+def _levels(clips: int) -> range:
+    return range(max(1, clips.bit_length() - 1))
+
+
+def _pyramid(
+    x: Float[Array, "*batch clips width"], mask: Bool[Array, " clips"]
+) -> tuple[Float[Array, "*batch points width"], Float[Array, " points"]]:
+    """The means over 1, 2, 4, … clips, and how much of each lies within the video."""
+    fill = mask.astype(jnp.float32)
+    rows, fills = [], []
+    for _ in _levels(len(mask)):
+        rows += [x, jnp.zeros((*x.shape[:-2], _GAP, x.shape[-1]), x.dtype)]
+        fills += [fill, jnp.zeros(_GAP)]
+        x, fill = pool(x, fill, 2)
+    return jnp.concatenate(rows, axis=-2), jnp.concatenate(fills)
+
+
+def _points(clips: int) -> tuple[Float[Array, " points"], Float[Array, " points"]]:
+    counts = {2**level: -(-clips // 2**level) + _GAP for level in _levels(clips)}
+    centres = [jnp.arange(0.5, count) * stride for stride, count in counts.items()]
+    strides = [jnp.full(count, float(stride)) for stride, count in counts.items()]
+    return jnp.concatenate(centres), jnp.concatenate(strides)
+
+
+def elect(
+    spans: Float[Array, "points 2"], logits: Float[Array, " points"], count: int
+) -> tuple[Float[Array, "count 2"], Float[Array, " count"]]:
+    """One sentence's best `count` distinct spans, each with its expected IoU under the head's distribution.
+
+    A span wins by agreeing with the likely proposals (minimum Bayes risk) and is averaged with those that it
+    resembles. That moves far less under a rewording than the single best point does.
+    """
+    votes, best = jax.lax.top_k(jax.nn.softmax(logits), min(_VOTERS, len(logits)))
+    spans = spans[best]
+    agreement = span_iou(spans[:, None], spans[None, :])
+    eligible = votes > 0
+
+    def next_winner(votes: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
+        support = jnp.where(eligible, (agreement * votes[None]).sum(-1), -1)
+        alike = agreement[support.argmax()]
+        weights = votes * alike**4
+        merged = (weights[:, None] * spans).sum(0) / jnp.maximum(weights.sum(), 1e-30)
+        return jnp.where(alike > 0.5, 0, votes * (1 - alike)), (merged, support.max())
+
+    return jax.lax.scan(next_winner, votes, length=count)[1]

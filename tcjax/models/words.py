@@ -1,0 +1,50 @@
+"""A text encoder that needs no download, for small vocabularies."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from jaxtyping import Float
+
+from tcjax.data.variants import words
+
+
+class WordEncoder:
+    """One-hot words, so that the model's first layer holds a learned vector for each.
+
+    Index 0 opens every sentence, and a word outside the vocabulary becomes the zero vector.
+    """
+
+    def __init__(self, vocabulary: Sequence[str]) -> None:
+        self._ids = {word: index for index, word in enumerate(vocabulary, start=1)}
+        self._json = json.dumps(list(vocabulary))
+
+    @classmethod
+    def fit(cls, texts: Iterable[str]) -> Self:
+        return cls(sorted({word for text in texts for word in words(text)}))
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        return cls(json.loads((folder / "vocabulary.json").read_bytes()))
+
+    @property
+    def width(self) -> int:
+        return len(self._ids) + 1
+
+    @property
+    def fingerprint(self) -> str:
+        return hashlib.sha256(self._json.encode()).hexdigest()
+
+    def tokenize(self, sentences: Sequence[str]) -> list[list[int]]:
+        return [[0, *(self._ids.get(word, -1) for word in words(sentence))] for sentence in sentences]
+
+    def encode(self, sentences: Sequence[str]) -> list[Float[np.ndarray, "tokens width"]]:
+        columns = np.arange(self.width)
+        return [np.equal.outer(ids, columns).astype(np.float32) for ids in self.tokenize(sentences)]
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "vocabulary.json").write_text(self._json)

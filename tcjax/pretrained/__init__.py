@@ -1,0 +1,1 @@
+"""Flax ports of published networks. Each keeps its weight mapping apart from its model."""

@@ -1,0 +1,100 @@
+"""A frozen pretrained text encoder: sentences in, one vector a token out."""
+
+import functools
+import hashlib
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+import cachetools
+import jax
+import numpy as np
+import tokenizers
+from jaxtyping import Float
+
+from tcjax.errors import InputError
+from tcjax.pretrained import bert_weights, hub
+from tcjax.pretrained.bert import Bert
+
+_FILES = ("config.json", "tokenizer.json", "model.safetensors")
+_TOKENS_PER_CALL = 256
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _hidden_states(model: Bert, params: dict, ids: jax.Array, mask: jax.Array) -> jax.Array:
+    with jax.default_matmul_precision("highest"):
+        return jax.numpy.asarray(model.apply({"params": params}, ids, mask))
+
+
+class SentenceEncoder:
+    """A BERT-family encoder from the hub or a folder. The mean of its token vectors embeds the sentence."""
+
+    def __init__(self, name: str | Path) -> None:
+        self._folder = hub.model_folder(name, _FILES)
+        self._model = Bert(bert_weights.read_config(self._folder / "config.json"))
+        try:
+            self._tokenizer = tokenizers.Tokenizer.from_file(str(self._folder / "tokenizer.json"))
+        except Exception as error:  # tokenizers raises nothing narrower
+            raise InputError(f"{self._folder / 'tokenizer.json'}: not a tokenizer: {error}") from error
+        self._tokenizer.no_padding()
+        self._tokenizer.no_truncation()
+        self._recent: cachetools.LRUCache = cachetools.LRUCache(maxsize=4096)
+
+    @property
+    def width(self) -> int:
+        return self._model.config.width
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """A digest of the config, the tokenizer and the weights."""
+        digest = hashlib.sha256()
+        for file in _FILES:
+            digest.update((self._folder / file).read_bytes())
+        return digest.hexdigest()
+
+    @functools.cached_property
+    def _params(self) -> dict:
+        return jax.device_put(
+            bert_weights.read_params(self._folder / "model.safetensors", self._model.config)
+        )
+
+    def tokenize(self, sentences: Sequence[str]) -> list[list[int]]:
+        """The token ids of each sentence. One that is too long is refused, never cut."""
+        ids = [encoding.ids for encoding in self._tokenizer.encode_batch(list(sentences))]
+        limit = self._model.config.max_tokens
+        for sentence, tokens in zip(sentences, ids, strict=True):
+            if len(tokens) > limit:
+                raise InputError(
+                    f"the sentence {sentence[:40]!r}… has {len(tokens)} tokens; the text encoder takes {limit}"
+                )
+        return ids
+
+    def encode(self, sentences: Sequence[str]) -> list[Float[np.ndarray, "tokens width"]]:
+        """The token vectors of each sentence, without padding. Recent sentences are remembered."""
+        found = {sentence: self._recent.get(sentence) for sentence in sentences}
+        new = [sentence for sentence, rows in found.items() if rows is None]
+        found.update(zip(new, self._encode(new), strict=True))
+        self._recent.update(found)
+        return [np.asarray(found[sentence]) for sentence in sentences]
+
+    def _encode(self, sentences: Sequence[str]) -> list[Float[np.ndarray, "tokens width"]]:
+        ids = self.tokenize(sentences)
+        pending = sorted(range(len(ids)), key=lambda index: -len(ids[index]))
+        encoded = {}
+        while pending:
+            # Longest first, in blocks of one size: little padding, and one compilation per power of two.
+            length = min(max(16, 1 << (len(ids[pending[0]]) - 1).bit_length()), self._model.config.max_tokens)
+            rows = max(1, _TOKENS_PER_CALL // length)
+            chosen, pending = pending[:rows], pending[rows:]
+            block = np.full((rows, length), -1, np.int32)
+            for row, index in enumerate(chosen):
+                block[row, : len(ids[index])] = ids[index]
+            states = np.asarray(_hidden_states(self._model, self._params, block.clip(0), block >= 0))
+            encoded.update({index: states[row, : len(ids[index])].copy() for row, index in enumerate(chosen)})
+        return [encoded[index] for index in range(len(ids))]
+
+    def save(self, folder: Path) -> None:
+        """Copies the encoder, so that `SentenceEncoder(folder)` needs no network."""
+        folder.mkdir(parents=True, exist_ok=True)
+        for file in _FILES:
+            shutil.copyfile(self._folder / file, folder / file)

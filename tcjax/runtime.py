@@ -1,0 +1,33 @@
+"""Process-wide settings. The commands apply them; importing tcjax changes nothing."""
+
+import ctypes
+import os
+import platform
+from pathlib import Path
+
+
+def cache_folder() -> Path:
+    """Where prepared data and compiled programs are kept. All of it can be deleted."""
+    if folder := os.environ.get("TCJAX_CACHE"):
+        return Path(folder)
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tcjax"
+
+
+def use_compilation_cache() -> None:
+    """Keeps compiled programs between runs, unless the user has set JAX's cache up already."""
+    import jax
+
+    if jax.config.jax_compilation_cache_dir is None:
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+def keep_freed_memory() -> None:
+    """Has glibc reuse large blocks rather than return them to the kernel. Call it before JAX starts.
+
+    XLA on a CPU allocates its scratch memory anew for every step, and otherwise faults in each page again.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max, arena_max = -1, -4, -8  # from malloc.h
+        for parameter, value in ((trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1)):
+            ctypes.CDLL(None).mallopt(parameter, value)

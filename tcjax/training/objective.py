@@ -1,0 +1,216 @@
+"""The grounder's loss: its task terms, and the three methods beside them."""
+
+import dataclasses
+import functools
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Bool, Float, Int
+
+from tcjax import ops
+from tcjax.data.example import Example
+from tcjax.models.attention import MASKED
+from tcjax.models.clips import cells, overlap, span_iou, unit
+from tcjax.models.grounder import KEY_STRIDE, Clips, Grounder
+from tcjax.models.span_head import STRIDES_PER_SPAN, Proposals
+from tcjax.models.span_reader import Reading
+from tcjax.settings import check_range
+
+_EVENTS_PER_WINDOW = 4  # as in TCP, whose margin is set for index times 0 to 3
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LossConfig:
+    """The weight of each term, where 0 switches it off, and the methods' own settings."""
+
+    relevance: float = 1.0
+    """Each clip of an event prefers its sentence to the references, and each sentence its own clips."""
+    ranking: float = 0.5
+    """The span head scores highest the points that propose the true span."""
+    span: float = 1.0
+    """The GIoU of those points' spans."""
+    refinement: float = 1.0
+    """The GIoU of a proposal after the reader has refined it, and the reader's estimate of its IoU."""
+    verification: float = 1.0
+    """Yes/no questions about true and wrong spans and sentences."""
+    soft_dtw: float = 0.1
+    """The soft-DTW cost between a window of events and its sentences, for each step of the path."""
+    bridge: float = 0.1
+    """The Brownian-bridge hinge on both of those sequences. TCP's η is this weight over soft_dtw's."""
+    info_nce: float = 0.0
+    """TCP's baseline: InfoNCE between events and sentences across the batch."""
+    tcas: float = 0.5
+    """Attention sharpening in the text-to-video heads."""
+
+    gamma: float = 0.5
+    """Soft-DTW's smoothness."""
+    bridge_margin: float = 0.2
+    tcas_heads: int = 32
+    """How many heads are sharpened; all of them, if there are fewer."""
+    tcas_threshold: float = 0.1
+    tcas_margin: float = 0.2
+    tcas_bins: int = 8
+    """Attention is summed into this many equal stretches of the video, or it would never reach the threshold."""
+
+    def __post_init__(self) -> None:
+        check_range(self, *(field.name for field in dataclasses.fields(self)))
+        check_range(self, "gamma", low=1e-4)
+        check_range(self, "tcas_heads", low=1)
+        check_range(self, "tcas_bins", low=2)
+
+
+class _Term(NamedTuple):
+    """Values, and how much each counts in their mean; padding counts 0."""
+
+    values: Float[Array, "*shape"]
+    counts: Float[Array, "*shape"] | Bool[Array, "*shape"]
+
+    def mean(self) -> Float[Array, ""]:
+        counts = self.counts.astype(jnp.float32)
+        return jnp.where(counts > 0, self.values.astype(jnp.float32) * counts, 0).sum() / counts.sum().clip(
+            1e-6
+        )
+
+
+def grounder_loss(
+    grounder: Grounder, config: LossConfig, variables: dict[str, Any], batch: Example, key: Array
+) -> tuple[Float[Array, ""], dict[str, Float[Array, ""]]]:
+    """The weighted loss; and for the log each unweighted term, with how often the methods were active."""
+
+    def one_video(example: Example, key: Array) -> Any:
+        return nn.apply(_video_terms, grounder)(variables, config, example, rngs={"noise": key})
+
+    terms, events, sentences = jax.vmap(one_video)(batch, jax.random.split(key, len(batch.events)))
+    terms |= _alignment_terms(config, events, sentences, jnp.asarray(batch.events))
+
+    weights = {f"loss/{name}": weight for name, weight in dataclasses.asdict(config).items()}
+    switched_on = {name: term for name, term in terms.items() if weights[f"loss/{name.partition('/')[2]}"]}
+    metrics = {name: term.mean() for name, term in switched_on.items()}
+    return jnp.asarray(sum(weights.get(name, 0) * value for name, value in metrics.items())), metrics
+
+
+def _video_terms(
+    model: Grounder, config: LossConfig, example: Any
+) -> tuple[dict[str, _Term], Float[Array, "sentences embedding"], Float[Array, "sentences embedding"]]:
+    """One video's terms, and the embeddings of its events and of their sentences."""
+    clips = model.encode_video(example.features, example.clip_mask, train=True)
+    text = model.encode_text(example.sentences, example.sentence_mask, train=True)
+    real, windows = example.sentence_mask[:, 0], example.windows
+    covered = overlap(windows, len(clips.mask))
+
+    proposals, attention = model.propose(clips, text, train=True)
+    ranking, span = _proposal_losses(proposals, windows)
+
+    # The reader practises on proposals drawn from the head's own distribution, the wrong ones included.
+    drawn = jax.random.categorical(model.make_rng("noise"), proposals.logits / 2)
+    guesses = jax.lax.stop_gradient(clips.within(proposals.spans[jnp.arange(len(drawn)), drawn]))
+    refinement = _refinement_loss(model.read(clips, text, guesses, train=True), guesses, windows)
+
+    questions = model.encode_text(example.questions, example.question_mask, train=True)
+    happens = model.read(clips, questions, clips.within(example.question_spans), train=True).happens
+    asked = example.question_mask[:, 0]
+
+    sharpness, kept = ops.tcas_rows(
+        _binned(attention, clips, config.tcas_bins),
+        top_heads=config.tcas_heads,
+        threshold=config.tcas_threshold,
+        margin=config.tcas_margin,
+        token_mask=text.mask,
+    )
+    terms = {
+        "loss/relevance": _Term(_relevance_loss(clips.relevance(text), covered.max(1), clips.mask), real),
+        "loss/ranking": _Term(ranking, real),
+        "loss/span": _Term(span, real),
+        "loss/refinement": _Term(refinement, real),
+        "loss/verification": _Term(optax.sigmoid_binary_cross_entropy(happens, example.answers), asked),
+        "accuracy/verification": _Term((happens > 0) == example.answers, asked),
+        "loss/tcas": _Term(sharpness, real),
+        "active/tcas": _Term(kept, real),
+    }
+    return terms, unit(covered[:, 0] @ clips.embeddings), text.embeddings
+
+
+def _relevance_loss(
+    relevance: Float[Array, "sentences clips"],
+    inside: Float[Array, "sentences clips"],
+    mask: Bool[Array, " clips"],
+) -> Float[Array, " sentences"]:
+    target = inside / inside.sum(-1, keepdims=True).clip(1e-6)
+    against_references = jax.nn.log_sigmoid(relevance)
+    against_clips = jax.nn.log_softmax(jnp.where(mask[None], relevance, MASKED))
+    # Less the entropy of the target, so that 0 is the floor.
+    return (jax.scipy.special.xlogy(target, target) - target * (against_references + against_clips)).sum(-1)
+
+
+def _proposal_losses(
+    proposals: Proposals, windows: Float[Array, "sentences windows 2"]
+) -> tuple[Float[Array, " sentences"], Float[Array, " sentences"]]:
+    """Each window is shared among the points near its middle and of about its scale, so none is too short."""
+    size = windows[..., 1:] - windows[..., :1]
+    real = (size > 0).astype(jnp.float32)
+    centres, strides = proposals.centres[None, None], proposals.strides[None, None]
+    off_centre = (centres - windows.mean(-1, keepdims=True)) / strides
+    off_scale = jnp.log2(size.clip(1e-3) / (STRIDES_PER_SPAN * strides))
+    fitness = jnp.where(proposals.mask[None, None], -(off_centre**2) / 2 - 2 * off_scale**2, MASKED)
+    shares = jax.nn.softmax(fitness) * real / real.sum(1, keepdims=True).clip(1)
+
+    giou = span_iou(proposals.spans[:, None], windows[:, :, None], signed=True)
+    ranking = optax.softmax_cross_entropy(proposals.logits, shares.sum(1))
+    return ranking, (shares * (1 - giou)).sum((1, 2))
+
+
+def _refinement_loss(
+    reading: Reading, guesses: Float[Array, "sentences 2"], windows: Float[Array, "sentences windows 2"]
+) -> Float[Array, " sentences"]:
+    ious = span_iou(guesses[:, None], windows)
+    nearest = windows[jnp.arange(len(windows)), ious.argmax(-1)]
+    moved = jnp.where(ious.max(-1) > 0.25, 1 - span_iou(reading.spans, nearest, signed=True), 0)
+    return moved + optax.sigmoid_binary_cross_entropy(reading.quality, ious.max(-1))
+
+
+def _binned(
+    attention: Float[Array, "sentences heads tokens keys"], clips: Clips, bins: int
+) -> Float[Array, "sentences heads tokens bins"]:
+    keys = jnp.ceil(clips.mask.sum().astype(jnp.float32) / KEY_STRIDE)
+    return attention @ overlap(cells(jnp.linspace(0, keys, bins + 1)), attention.shape[-1]).T
+
+
+def _alignment_terms(
+    config: LossConfig,
+    events: Float[Array, "batch sentences embedding"],
+    sentences: Float[Array, "batch sentences embedding"],
+    counts: Int[Array, " batch"],
+) -> dict[str, _Term]:
+    """TCP on sliding windows of a video's events. One with too few events adds nothing."""
+    batch, slots, width = events.shape
+    size = min(_EVENTS_PER_WINDOW, slots)
+    index = jnp.arange(slots - size + 1)[:, None] + jnp.arange(size)[None, :]
+    valid = index[None] < counts[:, None, None]
+    lengths = valid.sum(-1)
+    # Only a video's first window may be short.
+    used = (lengths == size) | (index[None, :, 0] == 0)
+    alignable, bridgeable = used & (lengths >= 2), used & (lengths >= 3)
+
+    steps = lengths.clip(1)
+    cost = ops.squared_distances(events[:, index], sentences[:, index])
+    alignment = ops.soft_dtw(cost, gamma=config.gamma, lengths=jnp.stack([steps, steps], axis=-1))
+
+    def bridge(sequences: Float[Array, "batch sentences embedding"]) -> Float[Array, "batch windows"]:
+        roll = functools.partial(jnp.roll, shift=1, axis=0)
+        rivals = roll(sequences)[jnp.arange(batch)[:, None, None], index[None] % roll(counts)[:, None, None]]
+        return ops.bridge_loss(sequences[:, index], rivals, margin=config.bridge_margin, mask=valid)
+
+    hinge = bridge(events) + bridge(sentences)
+    real = (jnp.arange(slots)[None] < counts[:, None]).ravel()
+    contrast = ops.info_nce_loss(events.reshape(-1, width), sentences.reshape(-1, width), mask=real)
+    every_video = jnp.ones(batch)
+    return {
+        "loss/soft_dtw": _Term(alignment / steps.astype(jnp.float32), alignable),
+        "active/soft_dtw": _Term(alignable.any(-1), every_video),
+        "loss/bridge": _Term(hinge, bridgeable),
+        "active/bridge": _Term((bridgeable & (hinge > 0)).any(-1), every_video),
+        "loss/info_nce": _Term(contrast, real),
+    }
