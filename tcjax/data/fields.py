@@ -3,6 +3,7 @@
 import contextlib
 import re
 import reprlib
+import unicodedata
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -120,14 +121,16 @@ def text(value: Any) -> str:
 
 
 def words(value: Any) -> str:
-    """Text that is not blank, without the space around it."""
+    """Text that is not blank, without the space around it, and with its accents in one form (NFC)."""
     if not (result := text(value).strip()):
         raise InputError("expected text, found a blank")
-    return result
+    return unicodedata.normalize("NFC", result)
 
 
 def identifier(value: Any) -> int | str:
-    return value if type(value) is int else words(value)
+    if type(value) is int or (type(value) is float and value.is_integer() and abs(value) < 2**53):
+        return int(value)
+    return words(value)
 
 
 def video_id(value: Any) -> str:

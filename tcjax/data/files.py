@@ -75,7 +75,7 @@ def json_records(content: str) -> Iterator[tuple[str, Any]]:
 
 def check_version(entry: Record, key: str, version: int) -> None:
     """Refuses a record of one of our formats, marked `key: version`, that this release cannot read."""
-    if entry.get(key) != version:
+    if entry.get(key) not in (version, str(version)):
         raise InputError(f"{key!r} is {quote(entry.get(key))}, but this release of tcjax reads {version}")
 
 

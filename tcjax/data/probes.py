@@ -4,6 +4,7 @@ import bisect
 import collections
 import dataclasses
 import random
+import re
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
@@ -23,8 +24,8 @@ _RELATIONS: tuple[Literal["earlier than", "later than", "after", "before"], ...]
 
 
 def sentence_key(sentence: str) -> str:
-    """The same for sentences that differ only in case, spacing or a final full stop."""
-    return " ".join(sentence.casefold().split()).rstrip(". ")
+    """The same for sentences that differ only in case, spacing or punctuation."""
+    return " ".join(re.findall(r"\w+", sentence.casefold())) or sentence
 
 
 def seeded(seed: int, query: Query) -> random.Random:

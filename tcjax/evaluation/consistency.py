@@ -72,6 +72,8 @@ class Consistency:
             for kind, found in trials.items()
             if kind in annotated and not 0 < found.unanswered == len(found.values)
         }
+        if not trials["shifted_disjoint"].values:
+            kept.pop("shifted_disjoint", None)
         return cls(len(predictions), kept)
 
     @property
@@ -103,8 +105,9 @@ def with_absolute(
     """Adds absolute = relative × Ground / 100 before each relative score."""
     result = {}
     for name, value in scores.items():
-        if name.endswith("/relative") and "con/ground" in scores:
-            result[name.replace("relative", "absolute")] = value * scores["con/ground"] / 100
+        if name.endswith("/relative"):
+            ground = scores["con/ground"]
+            result[name.replace("relative", "absolute")] = np.where(ground > 0, value * ground / 100, 0)
         result[name] = value
     return result
 

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tcjax.data.annotations import Annotations
+from tcjax.data.annotations import Annotations, Query
 from tcjax.data.fields import Record, some
 from tcjax.evaluation import baselines, statistics
 from tcjax.evaluation.baselines import ConstantSpan
@@ -17,6 +17,19 @@ from tcjax.evaluation.tallies import Tallies, grounding_tallies, order_tallies
 Scores = Mapping[str, float]
 """Percentages by name, in which `/` stands for nesting."""
 Intervals = Mapping[str, tuple[float, float]]
+
+COUNTS = {
+    "trained_videos": "Videos that the model trained on, which inflate its scores",
+    "missing": "Queries with no prediction, counted as misses",
+    "missing_probes": "Probes that the predictions lack, counted as misses",
+    "empty": "Empty answers, counted as misses",
+    "reversed_predictions": "Predictions that end before they start, counted as misses",
+    "unlabelled": "Queries with no label, not scored",
+    "overrunning": "Labels that run outside the video, scored as written",
+    "reversed": "Labels that are reversed or empty, which nothing can hit",
+    "unparsed": "Unparsed answers, counted as misses",
+}
+"""What a result counts, with the rule that was applied to it."""
 
 _logger = logging.getLogger(__name__)
 
@@ -80,8 +93,7 @@ def score(predictions: Predictions, *, seed: int = 0, other: Predictions | None 
     """Scores `predictions` and, given `other` for the same annotations, compares the two."""
     annotations = predictions.annotations
     scored = [query for query in annotations.queries if query.windows]
-    unparsed = list(_unparsed(predictions))
-    counts = _counts(predictions) | {"unparsed": len(unparsed)}
+    counts, unparsed = _account(predictions)
     synthetic = annotations.synthetic or bool(other and other.annotations.synthetic)
     result = Result(len(scored), len({query.video for query in scored}), synthetic, counts, unparsed)
     if not scored:
@@ -105,7 +117,7 @@ def score(predictions: Predictions, *, seed: int = 0, other: Predictions | None 
         con_details=consistency.details() if consistency else {},
         baselines=_baselines(annotations, constant, scores),
         constant=constant,
-        comparison=_compare(scores, draws, other, videos, seed) if other else None,
+        comparison=_compare(tallies, draws, other, videos, seed) if other else None,
     )
 
 
@@ -136,57 +148,56 @@ def _baselines(annotations: Annotations, constant: ConstantSpan, scores: Scores)
 
 
 def _compare(
-    scores: Scores, draws: statistics.Draws, other: Predictions, videos: Sequence[str], seed: int
+    ours: Tallies, draws: statistics.Draws, other: Predictions, videos: Sequence[str], seed: int
 ) -> Comparison:
     tallies, consistency = _tallies(other.annotations, other.filled())
-    theirs, their_draws = statistics.point_scores(tallies), statistics.resample(tallies, videos, seed)
+    scores, theirs = statistics.point_scores(ours), statistics.point_scores(tallies)
+    their_draws = statistics.resample(tallies, videos, seed)
     shared = [name for name in scores if name in theirs]
     differences = {name: draws[name] - their_draws[name] for name in shared}
-    extra = {
-        "unparsed": len(list(_unparsed(other))),
-        "missing_probes": consistency.unanswered if consistency else 0,
-    }
     return Comparison(
         scores=theirs,
         differences={name: round(scores[name] - theirs[name], 2) for name in shared},
         intervals=statistics.intervals(differences),
-        p_values=statistics.p_values(differences),
-        counts=_counts(other) | extra,
+        p_values=statistics.p_values(ours, tallies, videos, seed),
+        counts=_account(other)[0] | {"missing_probes": consistency.unanswered if consistency else 0},
     )
 
 
-def _counts(predictions: Predictions) -> dict[str, int]:
-    annotations = predictions.annotations
-    pairs = [pair for pair in zip(annotations.queries, predictions.items, strict=True) if pair[0].windows]
-    groundings = [prediction.grounding for _, prediction in pairs if prediction]
-    return {
-        "unlabelled": len(annotations.queries) - len(pairs),
-        "reversed": sum(query.is_reversed for query, _ in pairs),
-        "overrunning": sum(query.overruns(annotations.durations.get(query.video)) for query, _ in pairs),
-        "missing": len(pairs) - len(groundings),
-        "empty": sum(not grounding.moments and grounding.text is None for grounding in groundings),
-        "reversed_predictions": sum(best_span(grounding).length < 0 for grounding in groundings),
-        "trained_videos": len({query.video for query, _ in pairs} & predictions.trained_on),
-    }
+def _account(predictions: Predictions) -> tuple[dict[str, int], list[Unparsed]]:
+    """The counts of all that is irregular, and the unparsed answers."""
+    annotations, unparsed = predictions.annotations, []
+    counts = dict.fromkeys(COUNTS, 0)
+    for query, prediction in zip(annotations.queries, predictions.items, strict=True):
+        duration = annotations.durations.get(query.video)
+        counts["unlabelled"] += not query.windows
+        counts["reversed"] += query.is_reversed
+        counts["overrunning"] += query.overruns(duration)
+        if prediction is None:
+            counts["missing"] += bool(query.windows)
+            continue
+        counts["reversed_predictions"] += best_span(prediction.grounding).length < 0
+        for probe, text in _failures(query, prediction, duration):
+            if text is None:
+                counts["empty"] += 1
+            else:
+                unparsed.append(Unparsed(query.video, query.sentence, probe, text))
+    trained = {query.video for query in annotations.queries if query.windows} & predictions.trained_on
+    return counts | {"unparsed": len(unparsed), "trained_videos": len(trained)}, unparsed
 
 
-def _unparsed(predictions: Predictions) -> Iterator[Unparsed]:
-    """The unreadable answers among those that are scored."""
-    annotations = predictions.annotations
-    for query, prediction in zip(annotations.queries, predictions.filled(), strict=True):
-        groundings = [("ground", prediction.grounding)]
-        verdicts = [("order", verdict) for verdict in prediction.order]
-        if query.probes and is_probed(query, prediction.grounding, annotations.durations.get(query.video)):
-            groundings += [("rephrased", grounding) for grounding in prediction.rephrased]
-            groundings += [("shifted", prediction.shifted)] if prediction.shifted else []
-            verdicts += [
-                (check.task, a.verdict) for check, answers in prediction.checks.items() for a in answers
-            ]
-        failed = [(probe, grounding.text) for probe, grounding in groundings if not grounding.moments]
-        failed += [(probe, verdict.text) for probe, verdict in verdicts if verdict.yes is None]
-        yield from (
-            Unparsed(query.video, query.sentence, probe, text) for probe, text in failed if text is not None
-        )
+def _failures(
+    query: Query, prediction: Prediction, duration: float | None
+) -> Iterator[tuple[str, str | None]]:
+    """The probe and the words, if any, of each scored answer that has no span or no verdict."""
+    groundings = [("ground", prediction.grounding)]
+    verdicts = [("order", verdict) for verdict in prediction.order]
+    if query.probes and is_probed(query, prediction.grounding, duration):
+        groundings += [("rephrased", grounding) for grounding in prediction.rephrased]
+        groundings += [("shifted", prediction.shifted)] if prediction.shifted else []
+        verdicts += [(check.task, a.verdict) for check, answers in prediction.checks.items() for a in answers]
+    yield from ((probe, grounding.text) for probe, grounding in groundings if not grounding.moments)
+    yield from ((probe, verdict.text) for probe, verdict in verdicts if verdict.yes is None)
 
 
 def _nested(flat: Mapping[str, Any]) -> Record:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from tcjax.data.fields import quote
 from tcjax.evaluation.prediction import Predictions, best_span
-from tcjax.evaluation.scoring import Comparison, Intervals, Result, Scores
+from tcjax.evaluation.scoring import COUNTS, Comparison, Intervals, Result, Scores
 from tcjax.evaluation.tallies import LENGTH_BUCKETS, SALIENCY_LEVELS, THRESHOLDS
 from tcjax.report.document import Document, Table
 
@@ -37,17 +37,6 @@ _TABLES = {
     "Event order (EOJ)": {"Accuracy": "order/accuracy", "Consistency": "order/consistency"},
 }
 _BASELINES = {"constant": "Constant span", "text_only": "Text only"}
-_COUNTS = {
-    "trained_videos": "Videos that the model trained on, which inflate its scores",
-    "missing": "Queries with no prediction, counted as misses",
-    "empty": "Predictions with no span, counted as misses",
-    "reversed_predictions": "Predictions that end before they start, counted as misses",
-    "missing_probes": "Probes with no answer, counted as misses",
-    "unlabelled": "Queries with no label, not scored",
-    "overrunning": "Labels that run outside the video, scored as written",
-    "reversed": "Labels that are reversed or empty, which nothing can hit",
-    "unparsed": "Unparsed answers, counted as misses",
-}
 
 
 def score_document(result: Result, *, data: str, model: str, other: str = "", wide: bool = False) -> Document:
@@ -160,7 +149,7 @@ def _notes(result: Result, other: str) -> Iterator[str]:
     if result.comparison:
         own = ("trained_videos", "missing", "empty", "reversed_predictions", "missing_probes", "unparsed")
         yield from (f"{other}: {note}" for note in _count_notes(result.comparison.counts, own))
-    yield from _count_notes(result.counts, list(_COUNTS))
+    yield from _count_notes(result.counts, list(COUNTS))
     for answer in result.unparsed[:_LISTED]:
         yield f"  {quote(answer.answer)} ({answer.probe}, video {quote(answer.video)})"
     if len(result.unparsed) > _LISTED:
@@ -168,4 +157,4 @@ def _notes(result: Result, other: str) -> Iterator[str]:
 
 
 def _count_notes(counts: Mapping[str, int], names: Sequence[str]) -> Iterator[str]:
-    return (f"{_COUNTS[name]}: {counts[name]:,}" for name in names if counts.get(name))
+    return (f"{COUNTS[name]}: {counts[name]:,}" for name in names if counts.get(name))

@@ -20,12 +20,15 @@ _RANGE = re.compile(
     r"(?:mark )?,? ?(?:[-‐‑–—−~→]+>?|(?:up |and (?:lasts|continues|goes on) )?(?:to|until|till|through|thru))"
     r"(?: (?:the|about|around|approximately|roughly|second))* ?(?:t ?=)?"
 )
-_STARTS = re.compile(r"\b(?:start|begin|began|from)[^.]{0,60}$")
+_STARTS = re.compile(r"\b(?:start|beg[iau]n|from)[^.]{0,60}$")
 _ENDS = re.compile(r"\b(?:end(?!l)|finish|stop|conclud|until)[^.]{0,60}$")
 _LASTS = re.compile(r"\b(?:last(?:s|ing)(?: for)?|duration(?: of|:)?)(?: about)?$")
-_NOT_TIME_BEFORE = re.compile(r"\b(?:for|for about|frames?|steps?|persons?|clips?|scenes?|aged?)\W*$")
-_NOT_TIME_AFTER = re.compile(r"[%°/]|[-:]\d|(?!(?:in|of|on|and|or|when|where|while|as|the|is)\b)[a-z]")
-_QUOTATION = re.compile(r"""(?<!\w)['"‘“][a-z][^"“”]{0,400}?['"’”](?!\w)""")
+_NOT_TIME_BEFORE = re.compile(r"\b(?:for|for about|frames?|steps?|persons?|clips?|scenes?|aged?)\W*$|\d[-/]$")
+_OTHER_UNIT = re.compile(r"[%°/]|[-:]\d|percent|frame|degree")
+_NOUN = re.compile(r"(?!(?:in|of|on|and|or|when|where|while|as|the|is)\b)[a-z]")
+_ECHO = re.compile(  # a quotation that more words follow is the query, said back
+    r"""(?<!\w)['"‘“](?!from |between |start|end)[a-z][^"“”]{0,400}?['"’”](?=,? [a-z])"""
+)
 
 _VERDICT = re.compile(
     r"\b(?:(?P<yes>yes|yeah|yep)\b|(?:no|nope)"  # but not the "no" of "no one"
@@ -45,8 +48,8 @@ class _Time(NamedTuple):
 def parse_span(answer: str) -> Span | None:
     """The span that an answer gives, such as `1:05 - 1:20` or `starts at 12.5 s and ends at 20 s`.
 
-    Of several, the first counts, but times with a unit go before bare numbers, and the model's own words
-    before a quotation. A reversed span is returned as it stands.
+    Of several, the first counts, but times with a unit go before bare numbers, and numbers within a quoted
+    sentence are passed over. A reversed span is returned as it stands.
     """
     return next(iter(parse_spans(answer)), None)
 
@@ -54,8 +57,7 @@ def parse_span(answer: str) -> Span | None:
 def parse_spans(answer: str) -> list[Span]:
     """All of the most credible spans of an answer, in its order."""
     found = list(_candidates(_plain(answer)))
-    least = min((doubt for doubt, _ in found), default=None)
-    return [span for doubt, span in found if doubt == least]
+    return [span for has_unit, span in found if has_unit] or [span for _, span in found]
 
 
 def parse_verdict(answer: str) -> bool | None:
@@ -77,28 +79,27 @@ def _plain(answer: str) -> str:
     return " ".join(text.split())
 
 
-def _candidates(text: str) -> Iterator[tuple[tuple[bool, bool], Span]]:
-    """Each pair of neighbouring times that reads as a span, with the reasons to doubt it."""
-    quoted = bytearray(len(text))
-    for quotation in _QUOTATION.finditer(text):
-        quoted[quotation.start() : quotation.end()] = b"\1" * len(quotation[0])
+def _candidates(text: str) -> Iterator[tuple[bool, Span]]:
+    """Each pair of neighbouring times that reads as a span, with whether it has a unit."""
+    text = _ECHO.sub("it", text)
     used = None
     for first, second in itertools.pairwise(map(_time, _TIME.finditer(text))):
         if first is not used and (span := _span(text, first, second)):
             used = second
-            yield (bool(quoted[first.start]), not (first.unit or second.unit)), span
+            yield bool(first.unit or second.unit), span
 
 
 def _span(text: str, first: _Time, second: _Time) -> Span | None:
     before = text[max(0, first.start - 80) : first.start].strip()
     gap = text[first.end : second.start].strip()
     after = text[second.end : second.end + 10].strip()
-    if _NOT_TIME_BEFORE.search(before) or (not second.unit and _NOT_TIME_AFTER.match(after)):
+    counts_things = _OTHER_UNIT.match(after) or (_NOUN.match(after) and not before.endswith("from"))
+    if _NOT_TIME_BEFORE.search(before) or (counts_things and not second.unit):
         return None
     start, end = first.seconds, second.seconds
     if (
         _RANGE.fullmatch(gap)
-        or (re.search(r"\bbetween\b[a-z ]*$", before) and re.fullmatch(r"and[a-z ]*", gap))
+        or (re.search(r"\b(?:between|start and end)\b[a-z ]*$", before) and re.fullmatch(r"and[a-z ]*", gap))
         or (gap in ("", ",") and before[-1:] in "[({" and after[:1] in "])},.")
     ):
         shared = start * (second.unit or 1)  # "1 to 2 minutes"

@@ -12,7 +12,7 @@ from tcjax.errors import InputError
 
 __all__ = ["Annotations", "Probes", "Query", "read_annotations", "read_durations"]
 
-_CHARADES = re.compile(r"^[ \t]*[^\s,;]+([ \t]+-?[\d.,:]+){2}[ \t]*##", re.MULTILINE)
+_CHARADES = re.compile(r"(^|[\r\n])[ \t]*[^\s,;]+([ \t]+-?[\d.,:]+){2}[ \t]*##")
 
 
 def read_annotations(path: str | Path) -> Annotations:

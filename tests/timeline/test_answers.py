@@ -1,0 +1,145 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tcjax.timeline import parse_span, parse_verdict
+
+SPANS = [
+    ("1:05 - 1:20", 65, 80),
+    ("starts at 00:01:05 and ends at 00:01:20", 65, 80),
+    ("12.5s - 20.0s", 12.5, 20),
+    ("12.5 to 20 seconds", 12.5, 20),
+    ("From 12.5 to 20.", 12.5, 20),
+    ("Person 1 does it from 5 seconds until 9 seconds.", 5, 9),
+    ("12.5-20", 12.5, 20),
+    ("12.5s-20s", 12.5, 20),
+    ("12.5 – 20 sec", 12.5, 20),
+    ("12,5 - 20,5 s", 12.5, 20.5),
+    ("1,200 to 1,260.5 seconds", 1200, 1260.5),
+    ("1:02:03.5 - 1:02:10", 3723.5, 3730),
+    ("00:01:05,250 --> 00:01:20,000", 65.25, 80),
+    ("0:05-0:09", 5, 9),
+    ("between 5 and 9 seconds", 5, 9),
+    ("between the 5th and the 9th second", 5, 9),
+    ("from the 5-second mark to the 9-second mark", 5, 9),
+    ("from second 5 to second 9", 5, 9),
+    ("from about 5 s to about 9 s", 5, 9),
+    ("from 5 to 9 the man waves", 5, 9),
+    ("From 5 to 9 someone waves.", 5, 9),
+    ("from 1 minute 5 seconds to 1 minute and 20 seconds", 65, 80),
+    ("1m5s - 1m20s", 65, 80),
+    ("from 1 to 2 minutes", 60, 120),
+    ("from 45 seconds to 1.5 minutes", 45, 90),
+    ("from 500 ms to 1500 ms", 0.5, 1.5),
+    ("Start time: 5.0\nEnd time: 9.0", 5, 9),
+    ("Start: 5 seconds. End: 9 seconds.", 5, 9),
+    ("The start time is 5 seconds, and the end time is 9 seconds.", 5, 9),
+    ("The start and end times are 5 and 9 seconds.", 5, 9),
+    ("It begins at 5 and finishes at 9.", 5, 9),
+    ("It ends at 9 s, having begun at 5 s.", 5, 9),
+    ("It starts at 5 seconds and lasts for 4 seconds.", 5, 9),
+    ('{"start": 5, "end": 9}', 5, 9),
+    ('{"start_time": "00:05", "end_time": "00:09"}', 5, 9),
+    ('{"answer": "from 5 to 9 seconds"}', 5, 9),
+    ("[5, 9]", 5, 9),
+    ("[[5,9]]", 5, 9),
+    ("(5.5,9.5)", 5.5, 9.5),
+    ("The span is [5,10].", 5, 10),
+    ("5.0, 9.0", 5, 9),
+    ("**5.0** to **9.0** seconds", 5, 9),
+    ("<5.0 seconds> to <9.0 seconds>", 5, 9),
+    ("<think>maybe 1 to 2 seconds</think><answer>5 to 9</answer>", 5, 9),
+    ("2-3 people dance from 5 to 9 seconds", 5, 9),
+    ("In the 30 second video, it happens at 5 - 9 seconds.", 5, 9),
+    ("The event 'Stir 1-2 minutes' happens from 30 to 90.", 30, 90),
+    ("She stirs for 1-2 minutes, from 30 to 90 seconds.", 30, 90),
+    ("It's in 5 - 9 seconds and again in 20 - 25 seconds.", 5, 9),
+    ("1. 5 - 9 seconds", 5, 9),
+    ("20 - 12.5 seconds", 20, 12.5),
+]
+
+
+@pytest.mark.parametrize(("answer", "start", "end"), SPANS)
+def test_finds_the_span(answer, start, end):
+    assert parse_span(answer) == pytest.approx((start, end))
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "",
+        "I cannot tell.",
+        "At 12 seconds.",
+        "Person 1 and person 2 dance.",
+        "2-3 people dance.",
+        "from frame 10 to frame 20",
+        "frames 10 to 20",
+        "from 10 to 20 frames",
+        "from 10% to 20%",
+        "It was filmed on 2024-01-05.",
+        "The event 'Stir 1-2 minutes' is not in the video.",
+        "1:75 - 1:90",
+        "The given query happens in 344-",
+    ],
+)
+def test_finds_no_span_where_none_is_given(answer):
+    assert parse_span(answer) is None
+
+
+@pytest.mark.parametrize(
+    ("answer", "verdict"),
+    [
+        ("No, we can see it from 12.4 to 27.0 seconds.", False),
+        ("yes", True),
+        (" YES.", True),
+        ("**No**", False),
+        ("'No'", False),
+        ("No it does not.", False),
+        ("No\nNothing like that happens.", False),
+        ("No - nothing happens", False),
+        ("Yes, there is no one else.", True),
+        ("Yes. No, wait.", True),
+        ("Answer: no", False),
+        ("I would say the answer is yes.", True),
+        ("You asked for yes or no: no.", False),
+        ("<think>yes?</think>No.", False),
+        ("True", True),
+        ("Incorrect.", False),
+        ("", None),
+        ("I do not know.", None),
+        ("Yes or no", None),
+        ("yes/no", None),
+        ("Nobody knows; noon, perhaps.", None),
+        ("No one can tell.", None),
+        ("Her eyes are closed.", None),
+        ("It could be yes, it could be no.", None),
+        ("The event happens from 5 to 9 seconds.", None),
+    ],
+)
+def test_finds_the_verdict(answer, verdict):
+    assert parse_verdict(answer) is verdict
+
+
+@given(
+    st.integers(0, 99_999),
+    st.integers(1, 99_999),
+    st.sampled_from(["{} - {} seconds", "From {}s to {}s.", "It starts at {} and ends at {}.", "[{}, {}]"]),
+)
+def test_reads_back_any_span_in_seconds(start, length, template):
+    span = (start / 10, (start + length) / 10)
+    assert parse_span(template.format(*span)) == span
+
+
+@given(st.integers(0, 35_999), st.integers(0, 35_999))
+def test_reads_back_any_clock_times(start, end):
+    clocks = [f"{time // 3600}:{time // 60 % 60:02}:{time % 60:02}" for time in (start, end)]
+    assert parse_span(" - ".join(clocks)) == (start, end)
+
+
+@given(
+    st.text() | st.lists(st.sampled_from([*"019:.,-'[] smh", " to ", "start ", " end ", "no"])).map("".join)
+)
+def test_any_text_gives_a_finite_span_or_none(answer):
+    span = parse_span(answer)
+    assert span is None or all(0 <= time < 1e13 for time in span)
+    assert parse_verdict(answer) in (True, False, None)
