@@ -8,12 +8,14 @@ examples:
 """
 
 import argparse
+import contextlib
 import functools
+import gc
 import importlib
 import json
 import logging
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +49,22 @@ def main(argv: Sequence[str] | None = None) -> None:
     options = _parse(argv)
     if options.export_questions:
         _export_questions(options)
-        return
+    else:
+        with _no_garbage_collection() if options.predictions else contextlib.nullcontext():
+            _score(options)
+
+
+@contextlib.contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """A large file becomes millions of objects without cycles, which the collector would search in vain."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
+def _score(options: argparse.Namespace) -> None:
     other = (
         PredictionFile(options.compare) if options.compare else None
     )  # a fault in it shows before the work
@@ -189,18 +206,20 @@ def _report(
         model=name,
         other=options.compare.name if options.compare else "",
     )
-    if result.scores:
-        print_document(document())
-    elif options.save_predictions:
-        print(f"{data} has no labels, so there are no scores. Predictions: {options.save_predictions}")
-    else:
-        print_document(prediction_document(predictions))
-    if options.json:
-        files.write_text(options.json, [json.dumps(result.to_json(), indent=2), "\n"])
-    if options.markdown:
-        files.write_text(options.markdown, [to_markdown(document(wide=True))])
-    if options.latex:
-        files.write_text(options.latex, [to_latex(document(wide=True))])
+    try:
+        if options.json:
+            files.write_text(options.json, [json.dumps(result.to_json(), indent=2), "\n"])
+        if options.markdown:
+            files.write_text(options.markdown, [to_markdown(document(wide=True))])
+        if options.latex:
+            files.write_text(options.latex, [to_latex(document(wide=True))])
+    finally:  # neither a closed pipe nor a full disk may cost the other its result
+        if result.scores:
+            print_document(document())
+        elif options.save_predictions:
+            print(f"{data} has no labels, so there are no scores. Predictions: {options.save_predictions}")
+        else:
+            print_document(prediction_document(predictions))
 
 
 def _annotations(options: argparse.Namespace) -> Annotations:

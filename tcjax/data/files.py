@@ -29,8 +29,8 @@ def file_errors(path: Path) -> Iterator[None]:
 def read_text(path: Path) -> str:
     """The text of a UTF-8 or UTF-16 file that is not blank."""
     with file_errors(path), path.open("rb") as file:
-        # A pipe reports no size, so the read is bounded as well.
-        if path.stat().st_size > MAX_BYTES or len(data := file.read(MAX_BYTES + 1)) > MAX_BYTES:
+        size = path.stat().st_size  # 0 for a pipe, whose read is bounded instead
+        if size > MAX_BYTES or len(data := file.read(-1 if size else MAX_BYTES + 1)) > MAX_BYTES:
             raise InputError(f"{path}: the file is over the limit of {MAX_BYTES:,} bytes")
     try:
         content = data.decode(json.detect_encoding(data))

@@ -19,6 +19,7 @@ from tcjax.evaluation.prediction import (
     Check,
     Prediction,
     best_span,
+    check_texts,
     clipped,
     grounding_from_text,
     is_probed,
@@ -132,8 +133,7 @@ def _questions(query: Query, span: Span, seed: int) -> dict[Check, list[Question
     draws = seeded(seed, query)
     return {
         check: [check.question(text, span, negated=draws.random() < 0.5) for text in texts]
-        for check in Check
-        if (texts := check.texts(query))
+        for check, texts in check_texts(query).items()
     }
 
 

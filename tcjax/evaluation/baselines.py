@@ -12,7 +12,7 @@ import numpy as np
 
 from tcjax.data.annotations import Annotations, Query
 from tcjax.data.probes import sentence_key
-from tcjax.evaluation.prediction import Answer, Check, Prediction
+from tcjax.evaluation.prediction import Answer, Prediction, check_texts, is_probed
 from tcjax.timeline import Grounding, Moment, Span, Verdict, iou
 
 _GRID = np.linspace(0, 1, 21)
@@ -53,9 +53,11 @@ def constant_predictions(
         scale = annotations.durations[query.video] if constant.relative else 1
         grounding = Grounding([Moment(constant.span.start * scale, constant.span.end * scale)])
         prediction = Prediction(grounding, order=(yes,) * 8 if order else ())
-        if query.probes:
+        if query.probes and is_probed(query, grounding, annotations.durations.get(query.video)):
             prediction.rephrased, prediction.shifted = [grounding] * len(query.probes.rephrasings), grounding
-            prediction.checks = {check: [affirmed] * len(check.texts(query)) for check in Check}
+            prediction.checks = {
+                check: [affirmed] * len(texts) for check, texts in check_texts(query).items()
+            }
         predictions.append(prediction)
     return predictions
 
@@ -71,10 +73,9 @@ def text_only_scores(annotations: Annotations) -> dict[str, float]:
         folds: list[list[tuple[set[str], bool]]] = [[] for _ in range(_FOLDS)]
         for query in _sample(annotations.queries):
             fold = folds[zlib.crc32(ascii(sentence_key(query.sentence)).encode()) % _FOLDS]
-            for check in (check for check in Check if check.task == task):
-                fold += [
-                    (set(re.findall(r"\w+", text.casefold())), check.true) for text in check.texts(query)
-                ]
+            for check, texts in check_texts(query).items():
+                if check.task == task:
+                    fold += [(set(re.findall(r"\w+", text.casefold())), check.true) for text in texts]
         if total := sum(map(len, folds)):
             right = sum(_right([x for f in folds if f is not held for x in f], held) for held in folds)
             scores[f"con/{task}/relative"] = round(100 * right / total, 2)

@@ -1,5 +1,6 @@
 """The CON scores, computed as the official scorer computes them."""
 
+import collections
 import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Self
@@ -7,11 +8,11 @@ from typing import Self
 import numpy as np
 from jaxtyping import Float
 
-from tcjax.data.annotations import Annotations, Probes
-from tcjax.evaluation.prediction import CON_THRESHOLD, Check, Prediction, best_span, con_iou, is_probed
+from tcjax.data.annotations import Annotations, Probes, Query
+from tcjax.evaluation.prediction import CON_THRESHOLD, Prediction, best_span, check_texts, con_iou, is_probed
 from tcjax.evaluation.tallies import THRESHOLDS, Tallies, Tally
 
-PROBES = ("rephrased", "shifted", "shifted_disjoint", "holistic", "compositional")
+_KINDS = ("ground", "rephrased", "shifted", "shifted_disjoint", "holistic", "compositional")
 
 
 @dataclasses.dataclass
@@ -25,10 +26,11 @@ class _Trials:
 
     def add(self, position: int, values: Sequence[float], expected: int, true: bool = True) -> None:
         """Adds a query's results. Those that are expected but absent are misses."""
-        absent = max(expected - len(values), 0)
-        self.unanswered += absent
+        self.values += values[:expected]
+        if (absent := expected - len(values)) > 0:
+            self.values += [0.0] * absent
+            self.unanswered += absent
         self.positions += [position] * expected
-        self.values += [*values[:expected], *[0.0] * absent]
         self.truths += [true] * expected
 
 
@@ -42,39 +44,16 @@ class Consistency:
     @classmethod
     def of(cls, annotations: Annotations, predictions: Sequence[Prediction]) -> Self:
         """Kinds that the annotations lack, or that were due but never answered, are left out."""
-        trials = {kind: _Trials() for kind in ("ground", *PROBES)}
-        annotated = {"ground"}
+        trials = collections.defaultdict(_Trials, {kind: _Trials() for kind in _annotated_kinds(annotations)})
         for position, (query, prediction) in enumerate(zip(annotations.queries, predictions, strict=True)):
-            if not query.windows:
-                continue
-            truth, span, probes = query.windows[0], best_span(prediction.grounding), query.probes or Probes()
-            trials["ground"].add(position, [con_iou(span, truth)], 1)
-            shifts = ["shifted"] if probes.shifted else []
-            if probes.shifted and (probes.shifted.start >= truth.end or probes.shifted.end <= truth.start):
-                shifts.append("shifted_disjoint")
-            expected = {check: count for check in Check if (count := len(check.texts(query)))}
-            annotated.update(
-                shifts, (check.task for check in expected), ["rephrased"] * bool(probes.rephrasings)
-            )
-            if not is_probed(query, prediction.grounding, annotations.durations.get(query.video)):
-                continue
-            ious = [con_iou(span, best_span(grounding)) for grounding in prediction.rephrased]
-            trials["rephrased"].add(position, ious, len(probes.rephrasings))
-            if probes.shifted:
-                ious = [con_iou(best_span(prediction.shifted), probes.shifted)] if prediction.shifted else []
-                for kind in shifts:
-                    trials[kind].add(position, ious, 1)
-            for check, count in expected.items():
-                right = [answer.is_right(check.true) for answer in prediction.checks.get(check, ())]
-                trials[check.task].add(position, right, count, check.true)
-        kept = {
-            kind: found
-            for kind, found in trials.items()
-            if kind in annotated and not 0 < found.unanswered == len(found.values)
-        }
-        if not trials["shifted_disjoint"].values:
-            kept.pop("shifted_disjoint", None)
-        return cls(len(predictions), kept)
+            if query.windows:
+                trials["ground"].add(
+                    position, [con_iou(best_span(prediction.grounding), query.windows[0])], 1
+                )
+            if is_probed(query, prediction.grounding, annotations.durations.get(query.video)):
+                _add_probes(trials, position, query, prediction)
+        answered = {kind for kind, found in trials.items() if not 0 < found.unanswered == len(found.values)}
+        return cls(len(predictions), {kind: trials[kind] for kind in _KINDS if kind in answered})
 
     @property
     def unanswered(self) -> int:
@@ -97,6 +76,34 @@ class Consistency:
             kind: _confusion(found) if kind in ("holistic", "compositional") else _recalls(found.values)
             for kind, found in self.trials.items()
         }
+
+
+def _annotated_kinds(annotations: Annotations) -> list[str]:
+    """The kinds that are reported even if no query passes, as the official scorer reports them."""
+    probes = [query.probes for query in annotations.queries if query.probes]
+    present = {
+        "rephrased": any(p.rephrasings for p in probes),
+        "shifted": any(p.shifted for p in probes),
+        "holistic": any(p.rephrasings or p.misaligned for p in probes),
+        "compositional": any(p.true_questions or p.false_questions for p in probes),
+    }
+    return [kind for kind in present if present[kind]]
+
+
+def _add_probes(trials: Mapping[str, _Trials], position: int, query: Query, prediction: Prediction) -> None:
+    truth, span, probes = query.windows[0], best_span(prediction.grounding), query.probes or Probes()
+    if probes.rephrasings:
+        ious = [con_iou(span, best_span(grounding)) for grounding in prediction.rephrased]
+        trials["rephrased"].add(position, ious, len(probes.rephrasings))
+    if target := probes.shifted:
+        ious = [con_iou(best_span(prediction.shifted), target)] if prediction.shifted else []
+        trials["shifted"].add(position, ious, 1)
+        if target.start >= truth.end or target.end <= truth.start:
+            trials["shifted_disjoint"].add(position, ious, 1)
+    for check, texts in check_texts(query).items():
+        true = check.true
+        right = [answer.is_right(true) for answer in prediction.checks.get(check, ())]
+        trials[check.task].add(position, right, len(texts), true)
 
 
 def with_absolute(

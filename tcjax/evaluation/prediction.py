@@ -1,7 +1,6 @@
 """All that a model said about one query, and the rules of the CON protocol that asking and scoring share."""
 
 import dataclasses
-import enum
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -12,36 +11,41 @@ from tcjax.timeline.answers import parse_span, parse_verdict
 CON_THRESHOLD = 0.5
 
 
-class Check(enum.Enum):
-    """A kind of verification probe. The value is where the official format keeps its answers."""
+class Check(NamedTuple):
+    """A kind of verification probe, named by where the official format keeps its answers."""
 
-    ORIGINAL = ("holistic", "original")
-    REPHRASED = ("holistic", "aligned")
-    MISALIGNED = ("holistic", "misaligned")
-    TRUE_PART = ("compositional", "aligned")
-    FALSE_PART = ("compositional", "misaligned")
+    task: str
+    group: str
 
-    def __init__(self, task: str, group: str) -> None:
-        self.task, self.group, self.true = task, group, group != "misaligned"
-
-    def texts(self, query: Query) -> Sequence[str]:
-        """The query's sentences or questions of this kind."""
-        if (probes := query.probes) is None:
-            return ()
-        match self:
-            case Check.ORIGINAL:
-                return (query.sentence,) if probes.rephrasings or probes.misaligned else ()
-            case Check.REPHRASED:
-                return probes.rephrasings
-            case Check.MISALIGNED:
-                return probes.misaligned
-            case Check.TRUE_PART:
-                return probes.true_questions
-            case Check.FALSE_PART:
-                return probes.false_questions
+    @property
+    def true(self) -> bool:
+        return self.group != "misaligned"
 
     def question(self, text: str, span: Span, negated: bool) -> Question:
         return EventQuestion(text, span, negated) if self.task == "holistic" else SubQuestion(text, span)
+
+
+CHECKS = ORIGINAL, REPHRASED, MISALIGNED, TRUE_PART, FALSE_PART = (
+    Check("holistic", "original"),
+    Check("holistic", "aligned"),
+    Check("holistic", "misaligned"),
+    Check("compositional", "aligned"),
+    Check("compositional", "misaligned"),
+)
+
+
+def check_texts(query: Query) -> dict[Check, Sequence[str]]:
+    """The sentences and questions to verify, for each kind that the query has."""
+    if (probes := query.probes) is None:
+        return {}
+    texts = {
+        ORIGINAL: (query.sentence,) if probes.rephrasings or probes.misaligned else (),
+        REPHRASED: probes.rephrasings,
+        MISALIGNED: probes.misaligned,
+        TRUE_PART: probes.true_questions,
+        FALSE_PART: probes.false_questions,
+    }
+    return {check: found for check, found in texts.items() if found}
 
 
 class Answer(NamedTuple):
@@ -109,10 +113,11 @@ def con_iou(a: Span, b: Span) -> float:
 
 
 def clipped(span: Span, duration: float | None) -> Span:
-    return span if duration is None else Span(min(span.start, duration), min(span.end, duration))
+    return span if duration is None or span.end <= duration else Span(min(span.start, duration), duration)
 
 
 def is_probed(query: Query, grounding: Grounding, duration: float | None) -> bool:
     """Whether the protocol goes on to the probes: the span fits the truth, here clipped to the video."""
-    spans = (clipped(window, duration) for window in query.windows)
-    return any(con_iou(best_span(grounding), span) >= CON_THRESHOLD for span in spans)
+    if not query.windows:
+        return False
+    return con_iou(best_span(grounding), clipped(query.windows[0], duration)) >= CON_THRESHOLD

@@ -63,6 +63,8 @@ class Evaluation:
 
         remaining = {video: iter(done.get(video, ())) for video in by_video}
         items = [next(remaining[query.video], None) for query in self.annotations.queries]
+        if self.order and not any(item and item.order for item in items):
+            _logger.warning("%s: no two events are in an order to ask about", self.annotations.path)
         predictions = Predictions(self.annotations, items, trained_on)
         if save_to and journal:
             write_predictions(save_to, predictions)
@@ -98,9 +100,7 @@ class Evaluation:
     def _journal(self, save_to: Path, model_id: str, videos: Sequence[str]) -> Journal:
         digest = hashlib.sha256()
         for query in self.annotations.queries:
-            digest.update(
-                ascii((dataclasses.astuple(query), self.annotations.durations.get(query.video))).encode()
-            )
+            digest.update(ascii((query, self.annotations.durations.get(query.video))).encode())
         identity = {
             "model": model_id,
             "annotations": digest.hexdigest(),

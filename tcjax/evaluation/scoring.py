@@ -133,18 +133,14 @@ def _tallies(annotations: Annotations, items: Sequence[Prediction]) -> tuple[Tal
 
 def _baselines(annotations: Annotations, constant: ConstantSpan, scores: Scores) -> dict[str, Scores]:
     blind = baselines.constant_predictions(annotations, constant, order="order/accuracy" in scores)
-    found = {"constant": statistics.point_scores(_tallies(annotations, blind)[0])}
-    if annotations.format == WITHOUT_PROBE_TEXTS:
-        # Such a file shows shifts only where its model passed, and never the probes' own words.
-        found["constant"] = {
-            name: value for name, value in found["constant"].items() if "shifted" not in name
-        }
-    elif "con/ground" in scores:
+    fixed = statistics.point_scores(_tallies(annotations, blind)[0])
+    # Others' prediction files show shifts only where their model passed, and never the probes' own words.
+    complete = annotations.format != WITHOUT_PROBE_TEXTS
+    shown = [name for name in scores if complete or "shifted" not in name]
+    found: dict[str, Scores] = {"constant": {name: fixed[name] for name in shown if name in fixed}}
+    if complete and scores.keys() & {"con/holistic/relative", "con/compositional/relative"}:
         found["text_only"] = baselines.text_only_scores(annotations)
-    found = {
-        model: {name: v for name, v in values.items() if name in scores} for model, values in found.items()
-    }
-    return {model: values for model, values in found.items() if values}
+    return found
 
 
 def _compare(

@@ -3,10 +3,13 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from tcjax.data.fields import quote
-from tcjax.evaluation.prediction import Predictions, best_span
+from tcjax.evaluation.prediction import Predictions
 from tcjax.evaluation.scoring import COUNTS, Comparison, Intervals, Result, Scores
 from tcjax.evaluation.tallies import LENGTH_BUCKETS, SALIENCY_LEVELS, THRESHOLDS
 from tcjax.report.document import Document, Table
+
+Column = Callable[[str], str]
+"""From a score's name to the text of its cell, which is empty if there is no such score."""
 
 _LISTED = 5
 
@@ -47,34 +50,23 @@ def score_document(result: Result, *, data: str, model: str, other: str = "", wi
     columns |= {_BASELINES[name]: _scores(scores, ".1f") for name, scores in result.baselines.items()}
     suffix = ", on synthetic data" if result.synthetic else ""
     tables = [_table(title + suffix, rows, columns) for title, rows in _TABLES.items()]
+    tables = [table.transposed() if wide else table for table in tables if table.rows]
     if result.comparison:
-        tables.append(
-            _comparison(f"Paired comparison with {other}{suffix}", result.scores, result.comparison)
-        )
-    shown = [
-        table.transposed() if wide and table in tables[: len(_TABLES)] else table
-        for table in tables
-        if table.rows
-    ]
-    return Document(heading, shown, list(_notes(result, other)))
+        title = f"Paired comparison with {other}{suffix}"
+        tables.append(_comparison(title, result.scores, result.comparison))
+    return Document(heading, tables, list(_notes(result, other)))
 
 
 def prediction_document(predictions: Predictions) -> Document:
     """The best span of each query, for annotations that have no labels to score against."""
     annotations, rows = predictions.annotations, []
-    for query, prediction in zip(annotations.queries, predictions.items, strict=True):
-        found = prediction and prediction.grounding.moments
-        times = (
-            [f"{time:.2f}" for time in best_span(prediction.grounding)] if prediction and found else ["", ""]
-        )
+    for query, prediction in zip(annotations.queries, predictions.filled(), strict=True):
+        moments = prediction.grounding.moments
+        times = [f"{time:.2f}" for time in moments[0].span] if moments else ["", ""]
         rows.append((query.video, query.sentence, *times))
     table = Table("Predictions, in seconds", ("Video", "Sentence", "Start", "End"), rows, labels=2)
     notes = ["Write them to a file with --save-predictions."]
     return Document(f"{annotations.path} has no labels, so there are no scores", [table], notes)
-
-
-Column = Callable[[str], str]
-"""From a score's name to the text of its cell, which is empty if there is no such score."""
 
 
 def _column(cells: Mapping[str, str]) -> Column:
@@ -115,9 +107,8 @@ def _comparison(title: str, scores: Scores, comparison: Comparison) -> Table:
             }
 
     def plain(values: Mapping[str, object], template: str) -> Column:
-        return lambda name: (
-            template.format(values[name]) if name in values and name in comparison.differences else ""
-        )
+        cells = {name: template.format(values[name]) for name in comparison.differences if name in values}
+        return lambda name: cells.get(name, "")
 
     columns = {
         "Model": plain(scores, "{:.2f}"),
@@ -133,8 +124,8 @@ def _notes(result: Result, other: str) -> Iterator[str]:
     if result.constant:
         (start, end), relative = result.constant
         where = f"{start:.0%} to {end:.0%} of each video" if relative else f"{start:g} to {end:g} s"
-        affirms = ", and affirms all" if {"con/ground", "order/accuracy"} & result.scores.keys() else ""
-        yield f"Constant span is blind: it always answers {where}{affirms}."
+        affirms = ", affirming everything" if {"con/ground", "order/accuracy"} & result.scores.keys() else ""
+        yield f"Constant span is blind: always {where}{affirms}."
     if "text_only" in result.baselines:
         yield "Text only is blind: it judges each probe by its words alone."
     if "con/shifted_disjoint/relative" in result.scores:

@@ -13,7 +13,8 @@ _CLOCK = r"(?:\d{1,3}:)?\d{1,3}:[0-5]\d(?:[.,]\d+(?![\d:]))?(?![\d:])"
 _AMOUNT = re.compile(rf"({_NUMBER})(?:st|nd|rd|th)?(?:[ -]?({_UNIT}))?")
 _LARGER_UNIT = rf"{_NUMBER} ?(?=h|m(?!s|illi)){_UNIT}(?:,? | and )?(?={_NUMBER} ?{_UNIT})"
 _TIME = re.compile(
-    rf"(?<![\w.])(?<!\d[:,])(?:(?P<clock>{_CLOCK})(?: ?{_UNIT})?|(?:{_LARGER_UNIT}){{0,2}}{_AMOUNT.pattern})"
+    r"(?=[\d.])(?<![\w.])(?<!\d[:,])"
+    rf"(?:(?P<clock>{_CLOCK})(?: ?{_UNIT})?|(?:{_LARGER_UNIT}){{0,2}}{_AMOUNT.pattern})"
 )
 
 _RANGE = re.compile(
@@ -29,6 +30,9 @@ _NOUN = re.compile(r"(?!(?:in|of|on|and|or|when|where|while|as|the|is)\b)[a-z]")
 _ECHO = re.compile(  # a quotation that more words follow is the query, said back
     r"""(?<!\w)['"‘“](?!from |between |start|end)[a-z][^"“”]{0,400}?['"’”](?=,? [a-z])"""
 )
+
+_MARKUP = re.compile(r"</?[a-z]+>|[*_`<]|>(?<!->)")
+_TIGHT_PAIR = re.compile(r"(?:^|[\[(])[\d.]+s?,(?=[\d.]+s?(?:$|[\]),]))")  # [5,9] is not 5.9
 
 _VERDICT = re.compile(
     r"\b(?:(?P<yes>yes|yeah|yep)\b|(?:no|nope)"  # but not the "no" of "no one"
@@ -74,8 +78,7 @@ def parse_verdict(answer: str) -> bool | None:
 def _plain(answer: str) -> str:
     """Lower case, on one line, and without reasoning, tags or emphasis."""
     text = answer.lower().rpartition("</think>")[2]
-    text = re.sub(r"</?[a-z]+>|[*_`<]|(?<!-)>", " ", text)
-    text = re.sub(r"(^|[\[(])([\d.]+s?),(?=[\d.]+s?(?:$|[\]),]))", r"\1\2, ", text)  # [5,9] is not 5.9
+    text = _TIGHT_PAIR.sub(lambda pair: pair[0] + " ", _MARKUP.sub(" ", text))
     return " ".join(text.split())
 
 
@@ -122,7 +125,8 @@ def _time(match: re.Match[str]) -> _Time:
     seconds, unit = 0.0, None
     for number, name in _AMOUNT.findall(match[0]):
         unit = _unit_seconds(name) if name else None
-        seconds += float(re.sub(r",(?=\d{3})", "", number).replace(",", ".")) * (unit or 1)
+        thousands = number.partition(",")[2][2:3].isdigit()  # 1,200 but 12,5
+        seconds += float(number.replace(",", "" if thousands else ".")) * (unit or 1)
     return _Time(seconds, unit, *match.span())
 
 

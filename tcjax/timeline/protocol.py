@@ -24,7 +24,7 @@ class Moment(NamedTuple):
         return Span(self.start, self.end)
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, slots=True)
 class Grounding:
     """Where a sentence happens.
 
@@ -39,7 +39,7 @@ class Grounding:
     text: str | None = None
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, slots=True)
 class Verdict:
     """The answer to a yes/no question as it was asked, negation included.
 

@@ -1,5 +1,6 @@
 """The official CON prediction format. Ours adds keys only where the official scorer ignores them."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,10 +11,16 @@ from tcjax.data.fields import Record, list_of, optional, quote, required
 from tcjax.errors import InputError
 from tcjax.evaluation.formats import values
 from tcjax.evaluation.prediction import (
+    CHECKS,
+    FALSE_PART,
+    MISALIGNED,
+    REPHRASED,
+    TRUE_PART,
     Answer,
     Check,
     Prediction,
     best_span,
+    check_texts,
     clipped,
     con_iou,
     grounding_from_text,
@@ -36,9 +43,9 @@ def read_prediction(entry: Record) -> Prediction:
         groups = optional(entry, task, fields.record) or {}
         with fields.at(repr(task)):
             for group in groups:
-                if (task, group) not in _CHECKS:
+                if (check := Check(task, group)) not in CHECKS:
                     raise InputError(f"unknown kind of probe {quote(group)}")
-                checks[_CHECKS[task, group]] = required(groups, group, _answers)
+                checks[check] = required(groups, group, _answers)
     return Prediction(
         grounding if relevance is None else Grounding(grounding.moments, relevance, grounding.text),
         optional(entry, "rephrased", _rephrased) or (),
@@ -53,12 +60,12 @@ def read_query(meta: Record, prediction: Prediction) -> Query:
     shifted = optional(meta, "shifted_timestamp", fields.span)
     texts = optional(meta, "consistency_annotations", probe_texts)
     if texts is None and (prediction.rephrased or prediction.checks):
-        counts = {check: len(prediction.checks.get(check, ())) for check in Check}
+        counts = {check: len(prediction.checks.get(check, ())) for check in CHECKS}
         texts = {
-            "rephrasings": ("",) * max(len(prediction.rephrased), counts[Check.REPHRASED]),
-            "misaligned": ("",) * counts[Check.MISALIGNED],
-            "true_questions": ("",) * counts[Check.TRUE_PART],
-            "false_questions": ("",) * counts[Check.FALSE_PART],
+            "rephrasings": ("",) * max(len(prediction.rephrased), counts[REPHRASED]),
+            "misaligned": ("",) * counts[MISALIGNED],
+            "true_questions": ("",) * counts[TRUE_PART],
+            "false_questions": ("",) * counts[FALSE_PART],
         }
     truth = optional(meta, "timestamp", fields.span)
     return Query(
@@ -118,7 +125,7 @@ def _written_answers(check: Check, query: Query, span: Span, answers: Sequence[A
             "q": check.question(text, span, negated).text,
             "a": values.verdict_text(verdict),
         }
-        for text, (verdict, negated) in zip(check.texts(query), answers, strict=True)
+        for text, (verdict, negated) in zip(check_texts(query)[check], answers, strict=True)
     ]
 
 
@@ -135,15 +142,22 @@ def _grounding(value: Any) -> Grounding:
 
 
 def _rephrased(value: Any) -> Sequence[Grounding]:
-    return required(fields.record(value), "pred_moments", list_of(_grounding))
+    return required(fields.record(value), "pred_moments", _groundings)
 
 
 def _answer(value: Any) -> Answer:
     entry = fields.record(value)
-    if (polarity := required(entry, "c", fields.text)) not in ("pos", "neg"):
+    polarity, words = entry.get("c"), entry.get("a")
+    if polarity not in ("pos", "neg"):
         raise InputError(f"'c': expected 'pos' or 'neg', found {quote(polarity)}")
-    return Answer(required(entry, "a", values.verdict), negated=polarity == "neg")
+    if isinstance(words, str):
+        return _worded_answer(words, polarity == "neg")
+    return Answer(required(entry, "a", values.verdict), polarity == "neg")
 
 
-_answers = list_of(_answer)
-_CHECKS = {check.value: check for check in Check}
+@functools.lru_cache(maxsize=1024)  # most answers are one of a few words
+def _worded_answer(words: str, negated: bool) -> Answer:
+    return Answer(values.verdict(words), negated)
+
+
+_answers, _groundings = list_of(_answer), list_of(_grounding)

@@ -1,6 +1,5 @@
 """The values that several prediction formats share."""
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,6 @@ from tcjax.errors import InputError
 from tcjax.evaluation.prediction import verdict_from_text
 from tcjax.timeline import Moment, Verdict
 
-_verdict = functools.lru_cache(maxsize=1024)(verdict_from_text)  # most answers are one of a few words
 _numbers = fields.list_of(fields.number)
 
 
@@ -29,11 +27,13 @@ def relevance(value: Any) -> Float[np.ndarray, " clips"] | None:
 
 
 def verdict(value: Any) -> Verdict:
-    return Verdict(value) if value is None or isinstance(value, bool) else _verdict(fields.text(value))
+    return (
+        Verdict(value) if value is None or isinstance(value, bool) else verdict_from_text(fields.text(value))
+    )
 
 
 def verdict_text(given: Verdict) -> str | None:
     """The model's own words, if they read back as the same verdict."""
-    if given.text is not None and _verdict(given.text).yes == given.yes:
+    if given.text is not None and verdict_from_text(given.text).yes == given.yes:
         return given.text
     return None if given.yes is None else "Yes" if given.yes else "No"
