@@ -2,6 +2,7 @@
 
 import argparse
 import inspect
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
@@ -39,7 +40,14 @@ def add_feature_options(group: argparse._ActionsContainer) -> None:
 
 
 def add_durations_option(group: argparse._ActionsContainer) -> None:
-    group.add_argument("--durations", type=Path, metavar="CSV", help="video durations, such as Charades' CSV")
+    group.add_argument(
+        "--durations",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="CSV",
+        help="video durations, such as Charades' CSV; repeat it for several files",
+    )
 
 
 def seed(text: str) -> int:
@@ -48,9 +56,12 @@ def seed(text: str) -> int:
     return value
 
 
-def load_annotations(path: Path, durations: Path | None) -> Annotations:
-    annotations = read_annotations(path)
-    return annotations.with_durations(read_durations(durations)) if durations else annotations
+def load_durations(paths: Sequence[Path]) -> dict[str, float]:
+    return {video: seconds for path in paths for video, seconds in read_durations(path).items()}
+
+
+def load_annotations(path: Path, durations: Sequence[Path]) -> Annotations:
+    return read_annotations(path).with_durations(load_durations(durations))
 
 
 def check_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> None:

@@ -2,7 +2,7 @@
 
 examples:
   tcjax check data/cooking --clip-seconds 2
-  tcjax check train.txt test.txt --features clip/ --durations Charades_v1.csv
+  tcjax check train.txt test.txt --features clip/ --durations lengths.csv
 """
 
 import dataclasses
@@ -12,7 +12,7 @@ from pathlib import Path
 
 from tcjax.cli import arguments
 from tcjax.data import files
-from tcjax.data.annotations import Annotations, read_annotations, read_durations
+from tcjax.data.annotations import Annotations, read_annotations
 from tcjax.data.audit import Finding, audit
 from tcjax.data.features import Features
 from tcjax.errors import InputError
@@ -39,10 +39,10 @@ def main(argv: Sequence[str] | None = None) -> None:
     options = parser.parse_args(argv)
 
     paths = [
-        file for path in options.paths for file in _annotation_files(path, options.durations, options.json)
+        file for path in options.paths for file in _annotation_files(path, *options.durations, options.json)
     ]
-    arguments.check_outputs([options.json], [*paths, options.durations])
-    durations = read_durations(options.durations) if options.durations else {}
+    arguments.check_outputs([options.json], [*paths, *options.durations])
+    durations = arguments.load_durations(options.durations)
     splits, findings = [], []
     for path in paths:
         try:

@@ -121,7 +121,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     refuse("export_questions", ("run", "predictions", "model", *_MODEL_OPTIONS, *_SCORE_OPTIONS))
     refuse("predictions", (*_MODEL_OPTIONS, "order", "save_predictions"))
     refuse("answers", _MODEL_OPTIONS)
-    inputs = [options.annotations, options.durations, options.predictions, options.compare]
+    inputs = [options.annotations, *options.durations, options.predictions, options.compare]
     outputs = [
         options.json,
         options.markdown,

@@ -25,7 +25,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--seed", type=arguments.seed, default=0, metavar="N", help="(default 0)")
     options = parser.parse_args(argv)
 
-    arguments.check_outputs([options.out], [options.annotations, options.durations])
+    arguments.check_outputs([options.out], [options.annotations, *options.durations])
     annotations = arguments.load_annotations(options.annotations, options.durations)
     content, summary = _MAKERS[options.kind](annotations, options.seed)
     files.write_text(options.out, content)

@@ -42,6 +42,7 @@ def print_document(document: Document) -> None:
     console = rich.console.Console(highlight=False)
 
     def shown(text: str, style: str = "") -> Text:
+        text = text.replace("–", "-") if console.options.ascii_only else text
         return Text(_printable(text).encode(console.encoding, "replace").decode(console.encoding), style)
 
     console.print(shown(document.heading, "bold"), soft_wrap=True)

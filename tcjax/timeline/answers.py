@@ -17,14 +17,17 @@ _TIME = re.compile(
     rf"(?:(?P<clock>{_CLOCK})(?: ?{_UNIT})?|(?:{_LARGER_UNIT}){{0,2}}{_AMOUNT.pattern})"
 )
 
+_AS_ASKED = re.compile(r"(\d{1,9}(?:\.\d+)?) - (\d{1,9}(?:\.\d+)?) seconds\.?")
 _RANGE = re.compile(
-    r"(?:mark )?,? ?(?:[-‐‑–—−~→]+>?|(?:up |and (?:lasts|continues|goes on) )?(?:to|until|till|through|thru))"
+    r"(?:mark )?[,.]? ?(?:[-‐‑–—−~→]+>?|(?:up |and (?:lasts|continues|goes on) )?(?:to|until|till|through|thru))"
     r"(?: (?:the|about|around|approximately|roughly|second))* ?(?:t ?=)?"
 )
+_FROM_THE_START = re.compile(r"from the (?:very )?(?:start|beginning)(?: of the video)?(?= to | until )")
 _STARTS = re.compile(r"\b(?:start|beg[iau]n|from)[^.]{0,60}$")
 _ENDS = re.compile(r"\b(?:end(?!l)|finish|stop|conclud|until)[^.]{0,60}$")
 _LASTS = re.compile(r"\b(?:last(?:s|ing)(?: for)?|duration(?: of|:)?)(?: about)?$")
-_NOT_TIME_BEFORE = re.compile(r"\b(?:for|for about|frames?|steps?|persons?|clips?|scenes?|aged?)\W*$|\d[-/]$")
+_NOT_A_START = re.compile(r"\bfor(?: about)?$|\d[-/]$")  # a length, or the rest of a date
+_NUMBERED = re.compile(r"\b(?:frames?|steps?|persons?|clips?|scenes?|aged?)\W*$")
 _OTHER_UNIT = re.compile(r"[%°/]|[-:]\d|percent|frame|degree")
 _NOUN = re.compile(r"(?!(?:in|of|on|and|or|when|where|while|as|the|is)\b)[a-z]")
 _ECHO = re.compile(  # a quotation that more words follow is the query, said back
@@ -60,6 +63,8 @@ def parse_span(answer: str) -> Span | None:
 
 def parse_spans(answer: str) -> list[Span]:
     """All of the most credible spans of an answer, in its order."""
+    if asked := _AS_ASKED.fullmatch(answer):  # most answers, and many times faster than the general case
+        return [Span(float(asked[1]), float(asked[2]))]
     found = list(_candidates(_plain(answer)))
     return [span for has_unit, span in found if has_unit] or [span for _, span in found]
 
@@ -84,7 +89,7 @@ def _plain(answer: str) -> str:
 
 def _candidates(text: str) -> Iterator[tuple[bool, Span]]:
     """Each pair of neighbouring times that reads as a span, with whether it has a unit."""
-    text = _ECHO.sub("it", text)
+    text = _FROM_THE_START.sub("from 0", _ECHO.sub("it", text))
     used = None
     for first, second in itertools.pairwise(map(_time, _TIME.finditer(text))):
         if first is not used and (span := _span(text, first, second)):
@@ -97,7 +102,7 @@ def _span(text: str, first: _Time, second: _Time) -> Span | None:
     gap = text[first.end : second.start].strip()
     after = text[second.end : second.end + 10].strip()
     counts_things = _OTHER_UNIT.match(after) or (_NOUN.match(after) and not before.endswith("from"))
-    if _NOT_TIME_BEFORE.search(before) or (counts_things and not second.unit):
+    if _NOT_A_START.search(before) or (not second.unit and (counts_things or _NUMBERED.search(before))):
         return None
     start, end = first.seconds, second.seconds
     if (

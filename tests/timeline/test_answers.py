@@ -55,6 +55,8 @@ SPANS = [
     ("She stirs for 1-2 minutes, from 30 to 90 seconds.", 30, 90),
     ("It's in 5 - 9 seconds and again in 20 - 25 seconds.", 5, 9),
     ("1. 5 - 9 seconds", 5, 9),
+    ("Video clip: 5 sec. to 9 sec.", 5, 9),
+    ("From the beginning of the video to 9 seconds.", 0, 9),
     ("20 - 12.5 seconds", 20, 12.5),
 ]
 
@@ -123,7 +125,15 @@ def test_finds_the_verdict(answer, verdict):
 @given(
     st.integers(0, 99_999),
     st.integers(1, 99_999),
-    st.sampled_from(["{} - {} seconds", "From {}s to {}s.", "It starts at {} and ends at {}.", "[{}, {}]"]),
+    st.sampled_from(
+        [
+            "{} - {} seconds",
+            "In {} - {} seconds.",
+            "From {}s to {}s.",
+            "It starts at {} and ends at {}.",
+            "[{}, {}]",
+        ]
+    ),
 )
 def test_reads_back_any_span_in_seconds(start, length, template):
     span = (start / 10, (start + length) / 10)

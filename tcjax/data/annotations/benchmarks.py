@@ -19,8 +19,8 @@ _spans = list_of(fields.span)
 
 
 def note_duration(durations: dict[str, float], video: str, seconds: float | None) -> None:
-    """Records a video's duration, for formats that repeat it with every query."""
-    if seconds is not None and durations.setdefault(video, seconds) != seconds:
+    """Records a video's duration, for formats that repeat it. Repeats may differ only by rounding."""
+    if seconds is not None and abs(durations.setdefault(video, seconds) - seconds) > 0.1:
         raise InputError(f"video {quote(video)} lasts {seconds:g} s here but {durations[video]:g} s earlier")
 
 

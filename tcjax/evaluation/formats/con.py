@@ -132,9 +132,9 @@ def _written_answers(check: Check, query: Query, span: Span, answers: Sequence[A
 def _grounding(value: Any) -> Grounding:
     entry = fields.record(value)
     text = optional(entry, "a", fields.text)
-    span, moments = optional(entry, "t", fields.span), optional(entry, "moments", values.moments)
-    if span is None:
+    if (span := optional(entry, "t", fields.span)) is None:
         return grounding_from_text(required(entry, "a", fields.text))
+    moments = optional(entry, "moments", values.moments)
     if moments and moments[0].span == span:  # an edited `t` goes before our own ranking
         return Grounding(moments, text=text)
     unread = span == (0, 0) and parse_span(text or "") != span  # how the official code marks it
