@@ -22,7 +22,7 @@ _RANGE = re.compile(
     r"(?:mark )?[,.]? ?(?:[-‐‑–—−~→]+>?|(?:up |and (?:lasts|continues|goes on) )?(?:to|until|till|through|thru))"
     r"(?: (?:the|about|around|approximately|roughly|second))* ?(?:t ?=)?"
 )
-_FROM_THE_START = re.compile(r"from the (?:very )?(?:start|beginning)(?: of the video)?(?= to | until )")
+_FROM_THE_START = re.compile(r"from the (?:start|beginning)(?: of the video)?(?= to | until )")
 _STARTS = re.compile(r"\b(?:start|beg[iau]n|from)[^.]{0,60}$")
 _ENDS = re.compile(r"\b(?:end(?!l)|finish|stop|conclud|until)[^.]{0,60}$")
 _LASTS = re.compile(r"\b(?:last(?:s|ing)(?: for)?|duration(?: of|:)?)(?: about)?$")
