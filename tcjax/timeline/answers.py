@@ -19,7 +19,8 @@ _TIME = re.compile(
 
 _AS_ASKED = re.compile(r"(\d{1,9}(?:\.\d+)?) - (\d{1,9}(?:\.\d+)?) seconds\.?")
 _RANGE = re.compile(
-    r"(?:mark )?[,.]? ?(?:[-‐‑–—−~→]+>?|(?:up |and (?:lasts|continues|goes on) )?(?:to|until|till|through|thru))"
+    r"(?:mark )?[,.]? ?"
+    r"(?:[-‐‑–—−~→]+>?|(?:up |and (?:lasts|continues|goes on) )?(?:to|until|till|through|thru))"
     r"(?: (?:the|about|around|approximately|roughly|second))* ?(?:t ?=)?"
 )
 _FROM_THE_START = re.compile(r"from the (?:start|beginning)(?: of the video)?(?= to | until )")
