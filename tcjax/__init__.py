@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tcjax.errors import InputError
     from tcjax.ops import (
         bridge_loss,
         info_nce_loss,
@@ -17,12 +18,17 @@ if TYPE_CHECKING:
         soft_dtw_divergence,
         tcas_loss,
     )
+    from tcjax.timeline import Video
+    from tcjax.training.run import load
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "InputError",
+    "Video",
     "bridge_loss",
     "info_nce_loss",
+    "load",
     "routed_attention",
     "routing_penalty",
     "soft_dtw",
@@ -31,7 +37,8 @@ __all__ = [
     "tcas_loss",
 ]
 
-_HOMES: dict[str, str] = {}  # every other name lives in tcjax.ops
+# Every other name lives in tcjax.ops.
+_HOMES = {"InputError": "tcjax.errors", "Video": "tcjax.timeline", "load": "tcjax.training.run"}
 
 
 def __getattr__(name: str) -> Any:

@@ -17,7 +17,7 @@ def use_compilation_cache() -> None:
     """Keeps compiled programs between runs, unless the user has set JAX's cache up already."""
     import jax
 
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 

@@ -1,7 +1,15 @@
+import json
+import logging
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
+
+from tcjax.cli import main
+
+# The arrays are tiny, so nearly all of a test's time would go into optimising machine code.
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -17,3 +25,84 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip(f"the public data is not at {folder}")
     return folder
+
+
+_COLOURS = ("red", "green", "blue", "white")
+_TINY_RECIPE = """
+[data]
+clip_seconds = 2.0
+sentences_per_video = 3
+text_variants = 8
+
+[model]
+text_encoder = "words"
+embedding_width = 16
+width = 16
+heads = 2
+window = 4
+head_layers = 2
+feature_noise = 0.2
+text_noise = 0.0
+
+[train]
+steps = 160
+batch_size = 4
+learning_rate = 1e-2
+log_every = 1
+checkpoint_every = 80
+validate_every = 80
+"""
+
+
+def _lamp_features(clips, lamps, seed=0):
+    """Two-second rows of noise in which a lamp's column is lit during its span."""
+    rows = np.random.default_rng(seed).normal(0, 0.1, (clips, 6)).astype(np.float32)
+    for colour, (start, end) in lamps.items():
+        rows[int(start // 2) : int(-(-end // 2)), _COLOURS.index(colour)] += 1
+    return rows
+
+
+@pytest.fixture(scope="session")
+def lamp_features():
+    return _lamp_features
+
+
+@pytest.fixture(scope="session")
+def lamp_data(tmp_path_factory):
+    """A data set that is learned in seconds, with its recipe. Copy it before changing it."""
+    root, rng = tmp_path_factory.mktemp("lamps"), np.random.default_rng(0)
+    (root / "features").mkdir()
+    (root / "recipe.toml").write_text(_TINY_RECIPE)
+    for split, count in (("train", 24), ("val", 4)):
+        entries = {}
+        for index in range(count):
+            starts = 32 * np.arange(3) + 2 * rng.integers(0, 6, 3)
+            spans = np.stack([starts, starts + 2 * rng.integers(2, 11, 3)], axis=1).tolist()
+            lamps = dict(zip(rng.permutation(_COLOURS).tolist(), spans, strict=False))
+            np.save(root / "features" / f"{split}{index}", _lamp_features(48, lamps, rng))
+            sentences = [f"the {colour} lamp" for colour in lamps]
+            entries[f"{split}{index}"] = {"duration": 96, "timestamps": spans, "sentences": sentences}
+        (root / f"{split}.json").write_text(json.dumps(entries))
+    return root
+
+
+@pytest.fixture(scope="session")
+def train_command(lamp_data):
+    def command(out, *flags, root=lamp_data):
+        return ["train", str(root / "recipe.toml"), "--data.root", str(root), "--out", str(out), *flags]
+
+    return command
+
+
+@pytest.fixture(scope="session")
+def lamp_run(train_command, tmp_path_factory):
+    """A finished run on `lamp_data`. Copy it before changing it."""
+    out = tmp_path_factory.mktemp("runs") / "lamps"
+    assert main(train_command(out)) == 0
+    return out
+
+
+@pytest.fixture(autouse=True)
+def _logs_reach_caplog():
+    """A command keeps its messages from the root logger, where pytest listens."""
+    logging.getLogger("tcjax").propagate = True

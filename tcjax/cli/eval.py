@@ -35,6 +35,7 @@ from tcjax.evaluation.running import Evaluation
 from tcjax.evaluation.scoring import score
 from tcjax.report.document import print_document, to_latex, to_markdown
 from tcjax.report.scores import prediction_document, score_document
+from tcjax.runtime import use_compilation_cache
 from tcjax.timeline import Model
 
 _DEMO_RUN = Path("runs/demo")
@@ -142,6 +143,7 @@ def _from_file(options: argparse.Namespace) -> Predictions:
 def _from_run(options: argparse.Namespace) -> Predictions:
     from tcjax.training.run import Run  # it loads JAX, which no other source needs
 
+    use_compilation_cache()
     run = Run.open(options.run)
     annotations = arguments.load_annotations(
         options.annotations or run.evaluation_annotations(), options.durations

@@ -67,7 +67,7 @@ class Sampler:
     def _ask(
         self, event: Event, events: Sequence[Event], clips: int, rng: np.random.Generator
     ) -> tuple[str, _Window, bool]:
-        """A question after VTune, with its span and answer. Half are true; so is any that cannot be made false."""
+        """A question after VTune, with its span and answer. Half are made false, where the video allows."""
         own = self._corpus.variants[event.sentence]
         span = _jitter(event.windows[rng.integers(len(event.windows))], clips, rng)
         present = {other.sentence for other in events if _touches(other.windows, span)} | {event.sentence}
@@ -97,7 +97,7 @@ class Sampler:
 
 
 def _pick(options: Sequence[_T], rng: np.random.Generator) -> _T:
-    return options[rng.integers(len(options))]
+    return options[int(rng.integers(len(options)))]
 
 
 def _touches(windows: Float[np.ndarray, "windows 2"], span: _Window | Span) -> bool:

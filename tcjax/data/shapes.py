@@ -12,7 +12,7 @@ from tcjax.data import shapes_scene as scenes
 from tcjax.data import shapes_text as text
 from tcjax.runtime import cache_folder
 
-_VERSION = 1  # of what is rendered; it names the folder, so a change never meets stale files
+_VERSION = 3  # of what is rendered; it names the folder, so a change never meets stale files
 
 
 def data_set(videos: int) -> Path:
@@ -34,7 +34,7 @@ def data_set(videos: int) -> Path:
                 np.savez(
                     draft / "features" / name, features=features, encoder="tcjax-shapes", clip_seconds=1.0
                 )
-                entries[name] = _annotate(scene, rng, probes=split == "con_test")
+                entries[name] = _annotate(scene, rng, probes=split != "train")
             (draft / f"{split}.json").write_text(json.dumps(entries))
         if not folder.is_dir():  # another process may have been quicker
             draft.rename(folder)

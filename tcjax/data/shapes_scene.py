@@ -13,15 +13,16 @@ ACTIONS = {
     "right": (0.4, 0, 0, 0),
     "up": (0, -0.4, 0, 0),
     "down": (0, 0.4, 0, 0),
-    "grow": (0, 0, 0.05, 0),
-    "shrink": (0, 0, -0.05, 0),
+    "grow": (0, 0, 0.04, 0),
+    "shrink": (0, 0, -0.04, 0),
     "appear": (0, 0, 0, 0.7),
     "fade": (0, 0, 0, -0.7),
 }
 
-_LOW = np.array([0.3, 0.3, 0.09, 0.3])
+_LOW = np.array([0.3, 0.3, 0.06, 0.3])
+_LANES = ((-0.1, -0.1, 0, 0), (0.1, -0.05, 0, 0), (-0.02, 0.1, 0, 0))  # so that no shape hides another whole
 _RANGE = np.abs(list(ACTIONS.values())).max(0)
-_PIXELS = 32
+_PIXELS = 40
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,10 +48,11 @@ def random_scene(rng: np.random.Generator) -> Scene:
     duration = int(rng.integers(40, 65))
     shapes = {str(colour): str(rng.choice(SHAPES)) for colour in rng.choice(list(COLOURS), 3, replace=False)}
     initial, events = {}, []
-    for colour, shape in shapes.items():
+    for (colour, shape), lane in zip(shapes.items(), _LANES, strict=True):
         # Each quantity sits at one end of its range, so one of its two actions is possible.
         high = rng.random(4) < (0.5, 0.5, 0.5, 0.7)
-        initial[colour] = state = _LOW + high * _RANGE
+        state = _LOW + high * _RANGE
+        initial[colour] = state + lane
         unused, start = list(ACTIONS), int(rng.integers(0, 12))
         while unused and (end := start + int(rng.integers(4, 13))) <= duration:
             possible = [
@@ -80,13 +82,13 @@ def render(scene: Scene, rng: np.random.Generator) -> Float[np.ndarray, "frames 
             "bar": np.maximum(dx / 1.5, 2 * dy),
         }
         cover = np.clip((radius - distance[shape]) * _PIXELS + 0.5, 0, 1)[..., None]
-        frames += cover * (opacity[..., None] * np.float32(COLOURS[colour]) - frames)
+        frames += cover * (opacity[..., None] * np.array(COLOURS[colour], np.float32) - frames)
     return frames + 0.02 * rng.standard_normal(frames.shape, np.float32)
 
 
 def describe(frames: Float[np.ndarray, "frames height width 3"]) -> Float[np.ndarray, "frames-1 features"]:
     """A stand-in for a video encoder: for each hue, image moments and their change over a second."""
-    hues = np.float32(list(COLOURS.values()))
+    hues = np.array(list(COLOURS.values()), np.float32)
     hues /= np.linalg.norm(hues, axis=1, keepdims=True)
     along = frames @ hues.T
     length = np.sqrt(np.square(frames) @ np.ones((3, 1), np.float32))

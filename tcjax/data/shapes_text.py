@@ -21,7 +21,9 @@ _VERBS = {
 _FORMS = (
     "The {colour} {noun} {verb}.",
     "A {colour} {noun} {verb}.",
-    "We see that the {colour} {noun} {verb}.",
+    "It is clear that the {colour} {noun} {verb}.",
+    "There is a moment when a {colour} {noun} {verb}.",
+    "Something {colour} {verb}, and that thing is a {noun}.",
 )
 _PROBE_FORMS = (
     "The {noun} that is {colour} {verb}.",

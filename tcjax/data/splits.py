@@ -34,8 +34,8 @@ def read_splits(config: DataConfig) -> Splits:
     left_out = [_under(root, file) for file in config.leave_out]
     if config.leave_out_evaluation and (evaluation := evaluation_file(config)) != train.path:
         left_out.append(evaluation)
-    for file in left_out:
-        train = _leave_out(train, file)
+    for other in left_out:
+        train = _leave_out(train, other)
 
     validation: Annotations | None
     if file := _validation_file(config):
@@ -126,8 +126,7 @@ def _read(file: Path, config: DataConfig) -> Annotations:
         raise InputError(f"{file}: no sentence has a span, so it can neither train nor validate")
     if config.durations is None:
         return annotations
-    durations = read_durations(_under(_root(config), config.durations))
-    return dataclasses.replace(annotations, durations={**durations, **annotations.durations})
+    return annotations.with_durations(read_durations(_under(_root(config), config.durations)))
 
 
 def _keep(annotations: Annotations, videos: Collection[str]) -> Annotations:

@@ -10,8 +10,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 _FUNCTION_WORDS = frozenset(
-    "a an the and or but of to in on at by for from with into onto over under up as is are was were be been "
-    "it its this that these those their his her he she they them then so while some more about".split()
+    re.findall(
+        r"\w+",
+        "a an the and or but of to in on at by for from with into onto as is are was were be been "
+        "it its this that these those their his her he she they them then so while some more about",
+    )
 )
 _QUESTION_FORMS = ("Is there {}?", "Does the video show {}?", "Does someone {}?", "Is something {}?")
 
@@ -81,11 +84,12 @@ def _reword(tokens: Sequence[str], content: Sequence[int], rng: np.random.Genera
 
 
 def _part(tokens: Sequence[str], around: int, rng: np.random.Generator) -> str:
-    return " ".join(tokens[max(0, around - rng.integers(3)) : around + 1 + rng.integers(3)])
+    before, after = int(rng.integers(3)), int(rng.integers(3))
+    return " ".join(tokens[max(0, around - before) : around + 1 + after])
 
 
 class _Exchanges:
-    """Prefers a word that stands beside the same neighbour elsewhere, which keeps a false sentence plausible."""
+    """Prefers a word that has the same neighbours elsewhere, which keeps a false sentence plausible."""
 
     def __init__(self, sentences: Sequence[str]) -> None:
         beside = collections.defaultdict(set)

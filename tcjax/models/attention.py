@@ -69,7 +69,7 @@ class WindowAttention(_Attention):
 
 
 class TextToVideo(_Attention):
-    """Tokens attend to their own sentence and to the video in one softmax. These are the heads TCAS sharpens."""
+    """Tokens attend to their own sentence and to the video in one softmax. TCAS sharpens these heads."""
 
     @nn.compact
     def __call__(

@@ -12,6 +12,7 @@ from tcjax.models.config import GrounderConfig
 
 _NOISE_PERIOD = 6  # clips between independent draws of the feature noise
 _RECALL_SHARPNESS = 20.0
+_RECALL_GAIN = 300.0  # under Adam, this lets the memory learn about as fast as the layer beside it
 
 
 @struct.dataclass
@@ -32,7 +33,8 @@ class ClipEncoder(nn.Module):
     ) -> tuple[Float[Array, "clips embedding"], Float[Array, "clips features"]]:
         """Returns the embeddings, and the standardised features that they were made from."""
         config, dtype, valid = self.config, self.config.dtype, mask[:, None]
-        mean, scale = (self.get_variable("constants", name) for name in ("mean", "scale"))
+        mean: Array = self.get_variable("constants", "mean")
+        scale: Array = self.get_variable("constants", "scale")
         x = jnp.where(valid, (features - mean[None]) / scale[None], 0)
         x = standardised = x - config.centering * masked_mean(x, mask)[None]
         if train and config.feature_noise:
@@ -68,16 +70,16 @@ def _with_context(x: Float[Array, "clips width"]) -> Float[Array, "clips 3*width
 class SentenceTower(nn.Module):
     """Embeds sentences from the text encoder's token vectors.
 
-    It keeps some training sentences as `references`, each with a learned vector that similar sentences recall.
-    A rephrasing thereby inherits what was learned of its original.
+    It keeps some training sentences as `references`, each with a learned vector that similar sentences
+    recall. A rephrasing thereby inherits what was learned of its original.
     """
 
     config: GrounderConfig
 
     def setup(self) -> None:
         width = self.config.embedding_width
-        self.references = self.get_variable("constants", "references")
-        self.memory = self.param("memory", nn.initializers.normal(0.1), (len(self.references), width))
+        self.references: Array = self.get_variable("constants", "references")
+        self.memory = self.param("memory", nn.initializers.zeros, (len(self.references), width))
         self.sentence_projection = nn.Dense(width)
         self.mlp = Mlp(jnp.float32)
         self.token_projection = nn.Dense(self.config.width, dtype=self.config.dtype)
@@ -105,4 +107,4 @@ class SentenceTower(nn.Module):
             _RECALL_SHARPNESS * jnp.matmul(pooled, self.references.T, precision="highest")
         )
         x = self.sentence_projection(pooled * pooled.shape[-1] ** 0.5)
-        return unit(x + self.mlp(x) + 10 * recall @ self.memory)
+        return unit(x + self.mlp(x) + _RECALL_GAIN * recall @ self.memory)

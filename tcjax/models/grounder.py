@@ -21,7 +21,7 @@ from tcjax.models.span_reader import Reading, SpanReader
 
 KEY_STRIDE = 4  # clips to each video key of the text-to-video attention
 
-_SHARPNESS = 14.0  # the inverse temperature of cosines
+_SHARPNESS = 12.0  # the inverse temperature of cosines
 
 
 @struct.dataclass
@@ -75,20 +75,13 @@ class Grounder(nn.Module):
         self, clips: Clips, text: Text, *, train: bool = False
     ) -> tuple[Proposals, Float[Array, "sentences heads tokens keys"]]:
         """Every point's span for each sentence, and the text-to-video attention."""
-        fused, attention = self.fusion(clips, text, self._trust(text, train))
+        fused, attention = self.fusion(clips, text, train=train)
         return self.span_head(fused, clips.features, clips.mask), attention
 
-    def read(
-        self, clips: Clips, text: Text, spans: Float[Array, "sentences 2"], *, train: bool = False
-    ) -> Reading:
+    def read(self, clips: Clips, text: Text, spans: Float[Array, "sentences 2"]) -> Reading:
         """Verifies each sentence within its span, and refines the span."""
-        curves, trust = _curves(clips, text), self._trust(text, train)
-        return self.span_reader(curves, clips.embeddings, clips.features, clips.mask, text, spans, trust)
-
-    def _trust(self, text: Text, train: bool) -> Float[Array, "sentences 1 1"]:
-        """Stochastic depth on the paths that read tokens, which could learn a small data set by heart."""
-        shape, keep = (len(text.mask), 1, 1), 1 - self.config.path_dropout
-        return jax.random.bernoulli(self.make_rng("noise"), keep, shape) / keep if train else jnp.ones(shape)
+        curves, spans = _curves(clips, text), clips.within(spans)
+        return self.span_reader(curves, clips.embeddings, clips.features, clips.mask, text, spans)
 
     def initialise(
         self,
@@ -127,8 +120,8 @@ class Grounder(nn.Module):
 def _curves(clips: Clips, text: Text) -> Float[Array, "sentences clips curves"]:
     """The relevance on several scales, absolute and against the sentence's best clip.
 
-    The gradient stops here: on training videos the towers would learn to signal the exact answer through these
-    curves, and the heads would come to rely on a precision that new videos never have.
+    The gradient stops here: on training videos the towers could learn to signal the exact answer through
+    these curves, and the heads would come to rely on a precision that new videos never have.
     """
     relevance = jax.lax.stop_gradient(jnp.where(clips.mask[None], clips.relevance(text), -30))
     below_best = relevance - relevance.max(-1, keepdims=True)
@@ -148,7 +141,7 @@ class _Fusion(nn.Module):
 
     @nn.compact
     def __call__(
-        self, clips: Clips, text: Text, trust: Float[Array, "sentences 1 1"]
+        self, clips: Clips, text: Text, *, train: bool
     ) -> tuple[Float[Array, "sentences clips width"], Float[Array, "sentences heads tokens keys"]]:
         config, dtype = self.config, self.config.dtype
         video = nn.Dense(config.width, dtype=dtype)(clips.embeddings * clips.embeddings.shape[-1] ** 0.5)
@@ -168,6 +161,9 @@ class _Fusion(nn.Module):
         focus = jnp.where(text.mask[:, None, :, None], attention, 0).sum(2)
         focus /= focus.max(-1, keepdims=True) + 1e-6
         focus = jnp.repeat(focus.swapaxes(1, 2), KEY_STRIDE, axis=1)[:, : len(fill)]
+        # Stochastic depth on the paths that read tokens, which could learn a small data set by heart.
+        drop = nn.Dropout(config.path_dropout, [1, 2], deterministic=not train, rng_collection="noise")
+        trust = drop(jnp.ones((len(focus), 1, 1)))
         x = nn.Dense(config.width, dtype=dtype)(jnp.concatenate([curves, trust * focus], axis=-1))
         read = VideoToText(config.heads, dtype)(x + video[None], tokens, text.mask)
         return x + (trust * read).astype(dtype), attention

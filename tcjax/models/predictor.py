@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float
 
 from tcjax.data.example import Encoder, pad_rows
 from tcjax.errors import InputError
+from tcjax.models.alignment import align_steps
 from tcjax.models.grounder import Clips, Grounder
 from tcjax.models.span_head import elect
 from tcjax.timeline import EventQuestion, Grounding, Moment, OrderQuestion, Question, Verdict, Video, iou
@@ -21,7 +22,7 @@ _MOMENTS = 10
 
 
 class Predictor:
-    """Grounds and verifies sentences in a video's features.
+    """Grounds, verifies and aligns sentences in a video's features.
 
     Videos go in whole. Lengths are padded to a few sizes, so compilations are few; padding, and the other
     sentences of a call, do not change an answer.
@@ -43,7 +44,7 @@ class Predictor:
         return groundings
 
     def verify(self, video: Video, questions: Sequence[Question]) -> list[Verdict]:
-        """Answers from each question's structure: a negation flips the answer, and an order is two groundings."""
+        """Reads each question's structure: a negation flips the answer, and an order is two groundings."""
         within = [question for question in questions if not isinstance(question, OrderQuestion)]
         texts = [q.sentence if isinstance(q, EventQuestion) else q.question for q in within]
         happens = iter(self._happens(video, texts, [question.span for question in within]))
@@ -59,6 +60,20 @@ class Predictor:
             return 1 - next(happens) if negated else next(happens)
 
         return [Verdict(p > 0.5, p) for p in map(probability, questions)]
+
+    def align(self, video: Video, steps: Sequence[str]) -> list[Grounding]:
+        """One span for each step, in the order given, with room for background between them.
+
+        Every step gets a span, whether it happens or not; its score is its mean relevance there.
+        """
+        relevance = [np.asarray(grounding.relevance) for grounding in self.ground(video, steps)]
+        if not relevance:
+            return []
+        aligned = []
+        for (first, last), curve in zip(align_steps(np.stack(relevance)).tolist(), relevance, strict=True):
+            start, end = (min(row * video.row_seconds, video.duration) for row in (first, last))
+            aligned.append(Grounding([Moment(start, end, float(curve[first:last].mean()))], curve))
+        return aligned
 
     def _happens(self, video: Video, texts: Sequence[str], spans: Sequence[Sequence[float]]) -> list[float]:
         for start, end in spans:
@@ -143,9 +158,9 @@ def _ground(
     text = model.encode_text(tokens, mask)
     proposals, _ = model.propose(clips, text)
     spans, support = jax.vmap(functools.partial(elect, count=_MOMENTS))(proposals.spans, proposals.logits)
-    reading = jax.vmap(lambda spans: model.read(clips, text, spans), 1, 1)(clips.within(spans))
+    reading = jax.vmap(lambda spans: model.read(clips, text, spans), 1, 1)(spans)
     refined = jnp.where(reading.spans[..., 1:] > reading.spans[..., :1], reading.spans, spans)
-    scores = jnp.sqrt(support * jax.nn.sigmoid(reading.quality))
+    scores = support * jax.nn.sigmoid(reading.quality) ** 0.5
     return (spans + refined) / 2, scores, jax.nn.sigmoid(clips.relevance(text))
 
 
@@ -157,4 +172,4 @@ def _verify(
     mask: Bool[Array, "n tokens"],
     spans: Float[Array, "n 2"],
 ) -> Float[Array, " n"]:
-    return jax.nn.sigmoid(model.read(clips, model.encode_text(tokens, mask), clips.within(spans)).happens)
+    return jax.nn.sigmoid(model.read(clips, model.encode_text(tokens, mask), spans).happens)

@@ -40,7 +40,6 @@ class SpanReader(nn.Module):
         mask: Bool[Array, " clips"],
         text: Text,
         spans: Float[Array, "sentences 2"],
-        trust: Float[Array, "sentences 1 1"],
     ) -> Reading:
         config, dtype = self.config, self.config.dtype
         size = spans[:, 1:] - spans[:, :1]
@@ -65,7 +64,7 @@ class SpanReader(nn.Module):
         routed = VideoToText(config.heads, dtype)(
             x + seen.astype(dtype), text.tokens, text.mask, own if config.routing else None
         )
-        x += (trust * routed * (1 + seen)).astype(dtype)
+        x += (routed * (1 + seen)).astype(dtype)
         for reach in (1, 3):
             hidden = nn.relu(nn.RMSNorm(dtype=dtype)(x))
             taps = jnp.concatenate([shift(hidden, reach), hidden, shift(hidden, -reach)], axis=-1)
@@ -82,6 +81,6 @@ class SpanReader(nn.Module):
         words = text.tokens * (1 + content)
         words = jnp.where(text.mask[..., None], words + Mlp(dtype)(words), MASKED).max(1)
         words = nn.RMSNorm()(jnp.where(text.mask.any(1, keepdims=True), words, 0))
-        summary = [masked_mean(x, inside), masked_mean(x, fill - inside), trust[:, 0] * words]
+        summary = [masked_mean(x, inside), masked_mean(x, fill - inside), words]
         quality, happens = nn.Dense(2)(nn.relu(nn.Dense(2 * config.width)(jnp.concatenate(summary, -1)))).T
         return Reading(refined, quality, happens)

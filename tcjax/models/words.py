@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 from tcjax.data.variants import words
+from tcjax.errors import InputError
 
 
 class WordEncoder:
@@ -28,7 +29,11 @@ class WordEncoder:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        return cls(json.loads((folder / "vocabulary.json").read_bytes()))
+        file = folder / "vocabulary.json"
+        try:
+            return cls(json.loads(file.read_bytes()))
+        except (OSError, ValueError) as error:
+            raise InputError(f"{file}: damaged: {error}") from error
 
     @property
     def width(self) -> int:

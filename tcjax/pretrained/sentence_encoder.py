@@ -65,7 +65,7 @@ class SentenceEncoder:
         for sentence, tokens in zip(sentences, ids, strict=True):
             if len(tokens) > limit:
                 raise InputError(
-                    f"the sentence {sentence[:40]!r}… has {len(tokens)} tokens; the text encoder takes {limit}"
+                    f"the sentence {sentence[:40]!r}… has {len(tokens)} tokens; the limit is {limit}"
                 )
         return ids
 

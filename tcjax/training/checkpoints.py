@@ -1,5 +1,7 @@
 """Orbax checkpoints: the latest training state, and the weights that validated best."""
 
+import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,8 +15,11 @@ from tcjax.training.step import TrainState, Variables
 
 def _manager(folder: Path, **options: Any) -> ocp.CheckpointManager:
     # Orbax writes to a temporary folder and renames it, so a checkpoint is whole or absent.
-    options = {"enable_async_checkpointing": False, **options}
-    return ocp.CheckpointManager(folder.resolve(), options=ocp.CheckpointManagerOptions(**options))
+    return ocp.CheckpointManager(
+        folder.resolve(),
+        options=ocp.CheckpointManagerOptions(enable_async_checkpointing=False, **options),
+        item_handlers=ocp.StandardCheckpointHandler(),
+    )
 
 
 class Checkpoints:
@@ -33,7 +38,8 @@ class Checkpoints:
         """The latest state, placed as `initial` is; or `initial` itself in a new run."""
         if (step := self._latest.latest_step()) is None:
             return initial
-        return self._latest.restore(step, args=ocp.args.StandardRestore(initial))
+        with _reading(self._latest.directory / str(step)):
+            return self._latest.restore(step, args=ocp.args.StandardRestore(initial))
 
     def save(self, step: int, state: TrainState) -> None:
         self._latest.save(step, args=ocp.args.StandardSave(state))
@@ -53,12 +59,17 @@ def best_variables(run: Path) -> Variables:
     steps = ocp.utils.checkpoint_steps((run / "best").resolve()) if (run / "best").is_dir() else []
     if not steps:
         raise InputError(f"{run}: training has not reached its first validation, so there are no weights yet")
-    folder = (run / "best" / str(max(steps)) / "default").resolve()
+    step = max(steps)
+    with _reading(run / "best" / str(step)), _manager(run / "best", create=False) as reader:
+        layout = reader.item_metadata(step).tree
+        as_numpy = jax.tree.map(lambda leaf: np.empty(leaf.shape, leaf.dtype), layout)
+        return reader.restore(step, args=ocp.args.StandardRestore(as_numpy))
+
+
+@contextlib.contextmanager
+def _reading(folder: object) -> Iterator[None]:
     try:
-        with ocp.PyTreeCheckpointer() as reader:
-            as_numpy = ocp.RestoreArgs(restore_type=np.ndarray)
-            layout = reader.metadata(folder).item_metadata.tree
-            return reader.restore(folder, restore_args=jax.tree.map(lambda _: as_numpy, layout))
+        yield
     except Exception as error:  # Orbax and TensorStore raise a bare Exception for a damaged file
         cause = str(error).partition("\n")[0][:200]
         raise InputError(f"{folder}: the checkpoint is damaged: {cause}") from error

@@ -40,9 +40,9 @@ class Task:
 
 def train(task: Task, config: TrainConfig, run: Path, *, seed: int = 0) -> TrainState:
     """Trains to `config.steps`, from the latest checkpoint in `run` if there is one."""
-    stepper = Stepper(task.loss, config, seed)
+    stepper = Stepper(task.loss, config)
     with Checkpoints(run) as checkpoints:
-        state = checkpoints.restore(stepper.start(task.variables))
+        state = checkpoints.restore(stepper.start(task.variables, seed))
         if (start := int(state.step)) >= config.steps:
             _logger.info("%s is already trained to step %d", run, start)
             return state

@@ -53,7 +53,7 @@ class LossConfig:
     tcas_threshold: float = 0.1
     tcas_margin: float = 0.2
     tcas_bins: int = 8
-    """Attention is summed into this many equal stretches of the video, or it would never reach the threshold."""
+    """Attention is summed into this many stretches of the video, or it would never reach the threshold."""
 
     def __post_init__(self) -> None:
         check_range(self, *(field.name for field in dataclasses.fields(self)))
@@ -94,11 +94,16 @@ def grounder_loss(
 
 def _video_terms(
     model: Grounder, config: LossConfig, example: Any
-) -> tuple[dict[str, _Term], Float[Array, "sentences embedding"], Float[Array, "sentences embedding"]]:
+) -> tuple[dict[str, _Term], Float[Array, "sentences width"], Float[Array, "sentences width"]]:
     """One video's terms, and the embeddings of its events and of their sentences."""
     clips = model.encode_video(example.features, example.clip_mask, train=True)
-    text = model.encode_text(example.sentences, example.sentence_mask, train=True)
-    real, windows = example.sentence_mask[:, 0], example.windows
+    real, asked, windows = example.sentence_mask[:, 0], example.question_mask[:, 0], example.windows
+    # Sentences and questions share one pass through the sentence tower and one through the reader.
+    tokens = jnp.concatenate([example.sentences, example.questions])
+    every_text = model.encode_text(
+        tokens, jnp.concatenate([example.sentence_mask, example.question_mask]), train=True
+    )
+    text = jax.tree.map(lambda leaf: leaf[: len(real)], every_text)
     covered = overlap(windows, len(clips.mask))
 
     proposals, attention = model.propose(clips, text, train=True)
@@ -107,11 +112,9 @@ def _video_terms(
     # The reader practises on proposals drawn from the head's own distribution, the wrong ones included.
     drawn = jax.random.categorical(model.make_rng("noise"), proposals.logits / 2)
     guesses = jax.lax.stop_gradient(clips.within(proposals.spans[jnp.arange(len(drawn)), drawn]))
-    refinement = _refinement_loss(model.read(clips, text, guesses, train=True), guesses, windows)
-
-    questions = model.encode_text(example.questions, example.question_mask, train=True)
-    happens = model.read(clips, questions, clips.within(example.question_spans), train=True).happens
-    asked = example.question_mask[:, 0]
+    reading = model.read(clips, every_text, jnp.concatenate([guesses, example.question_spans]))
+    refinement = _refinement_loss(jax.tree.map(lambda leaf: leaf[: len(real)], reading), guesses, windows)
+    happens = reading.happens[len(real) :]
 
     sharpness, kept = ops.tcas_rows(
         _binned(attention, clips, config.tcas_bins),
@@ -138,11 +141,15 @@ def _relevance_loss(
     inside: Float[Array, "sentences clips"],
     mask: Bool[Array, " clips"],
 ) -> Float[Array, " sentences"]:
-    target = inside / inside.sum(-1, keepdims=True).clip(1e-6)
-    against_references = jax.nn.log_sigmoid(relevance)
-    against_clips = jax.nn.log_softmax(jnp.where(mask[None], relevance, MASKED))
-    # Less the entropy of the target, so that 0 is the floor.
-    return (jax.scipy.special.xlogy(target, target) - target * (against_references + against_clips)).sum(-1)
+    """In which clips, rather than any other; and for each clip, whether this sentence rather than a rival."""
+    size = inside.sum(-1, keepdims=True).clip(1e-6)
+    target = inside / size
+    where = jax.scipy.special.xlogy(target, target) - target * jax.nn.log_softmax(
+        jnp.where(mask[None], relevance, MASKED)
+    )
+    whether = jnp.where(mask[None], optax.sigmoid_binary_cross_entropy(relevance, inside), 0)
+    # Per clip of the event, so that long events do not dominate; the floor keeps tiny ones from doing so.
+    return (where + whether / size.clip(4)).sum(-1)
 
 
 def _proposal_losses(

@@ -145,7 +145,7 @@ class Run:
         """Refuses features of another kind than the run was trained on."""
         if features.width != self.feature_width:
             raise InputError(
-                f"{self.path} was trained on features {self.feature_width} wide, and these are {features.width}"
+                f"{self.path} was trained on rows {self.feature_width} wide, and these are {features.width}"
             )
         if self.feature_encoder and features.encoder and features.encoder != self.feature_encoder:
             raise InputError(

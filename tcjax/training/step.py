@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import optax
 from flax import struct
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
-from jaxtyping import Array, Float, Int, PyTree
+from jaxtyping import Array, Float, Int, PyTree, UInt32
 
 from tcjax.errors import InputError
 from tcjax.settings import check_range
@@ -30,7 +30,7 @@ class TrainConfig:
     """The peak of a linear warm-up and a cosine decay."""
     warmup: float = 0.05
     """The share of the steps spent warming up."""
-    weight_decay: float = 0.1
+    weight_decay: float = 0.5
     """AdamW's decay, on matrices only."""
     clip_norm: float = 1.0
     """The largest global norm of a gradient."""
@@ -52,6 +52,7 @@ class TrainState:
     """`variables["params"]` is what trains; the other collections ride along."""
 
     step: Int[Array, ""]
+    seed: UInt32[Array, ""]
     variables: Variables
     average: PyTree
     optimiser: optax.OptState
@@ -64,7 +65,7 @@ class TrainState:
 class Stepper:
     """Data parallelism: the state is replicated, and the batch is split along its first axis."""
 
-    def __init__(self, loss: Loss, config: TrainConfig, seed: int) -> None:
+    def __init__(self, loss: Loss, config: TrainConfig) -> None:
         if config.batch_size % (devices := jax.device_count()):
             raise InputError(
                 f"train.batch_size is {config.batch_size}, not a multiple of the {devices} devices"
@@ -72,7 +73,7 @@ class Stepper:
         mesh = jax.make_mesh((devices,), ("data",), axis_types=(AxisType.Auto,))
         self._replicated = NamedSharding(mesh, PartitionSpec())
         self._split = NamedSharding(mesh, PartitionSpec("data"))
-        self._loss, self._config, self._key = loss, config, jax.random.key(seed)
+        self._loss, self._config = loss, config
 
         warmup = min(round(config.warmup * config.steps), config.steps - 1)
         peak = config.learning_rate
@@ -88,18 +89,18 @@ class Stepper:
             donate_argnums=0,
         )
 
-    def start(self, variables: Variables) -> TrainState:
+    def start(self, variables: Variables, seed: int = 0) -> TrainState:
         def create(variables: Variables) -> TrainState:
             params = variables["params"]
-            return TrainState(jnp.zeros((), jnp.int32), variables, params, self._optimiser.init(params))
+            return TrainState(jnp.int32(0), jnp.uint32(seed), variables, params, self._optimiser.init(params))
 
         return jax.jit(create, out_shardings=self._replicated)(variables)
 
     def _step(self, state: TrainState, batch: PyTree) -> tuple[TrainState, Metrics]:
+        key = jax.random.fold_in(jax.random.key(state.seed), state.step)
+
         def objective(params: PyTree) -> tuple[Float[Array, ""], Metrics]:
-            return self._loss(
-                {**state.variables, "params": params}, batch, jax.random.fold_in(self._key, state.step)
-            )
+            return self._loss({**state.variables, "params": params}, batch, key)
 
         params = state.variables["params"]
         (loss, metrics), gradient = jax.value_and_grad(objective, has_aux=True)(params)
@@ -115,7 +116,9 @@ class Stepper:
             "gradient_norm": optax.tree.norm(gradient),
             "learning_rate": jnp.asarray(self._schedule(state.step)),
         }
-        return TrainState(step, {**state.variables, "params": params}, average, optimiser), metrics
+        return TrainState(
+            step, state.seed, {**state.variables, "params": params}, average, optimiser
+        ), metrics
 
 
 def _matrices(params: PyTree) -> PyTree:

@@ -1,0 +1,62 @@
+import json
+
+import numpy as np
+import pytest
+
+from tcjax.data.config import DataConfig
+from tcjax.data.splits import evaluation_file, read_splits
+from tcjax.errors import InputError
+from tcjax.training.recipe import SHIPPED, read_recipe
+
+
+@pytest.fixture
+def charades(tmp_path):
+    (tmp_path / "features").mkdir()
+    for index in range(20):
+        np.save(tmp_path / "features" / f"V{index}", np.zeros((30, 4)))
+    (tmp_path / "charades_sta_train.txt").write_text(
+        "".join(f"V{i} 1.0 5.5##a person sits.\n" for i in range(20))
+    )
+    return tmp_path
+
+
+def write_con(path, videos):
+    probes = {"A": ["a"], "M": ["m"], "C": {"Y": ["y?"], "N": ["n?"]}}
+    entry = {"duration": 30, "sentences": ["s"], "timestamps": [[1, 5]], "shifted_timestamps": [[8, 12]]}
+    path.write_text(json.dumps({video: {**entry, "consistency_annotations": [probes]} for video in videos}))
+
+
+def test_without_a_validation_file_videos_are_held_out(charades):
+    splits = read_splits(DataConfig(root=charades))
+    train, validation = splits.train.by_video().keys(), splits.validation.by_video().keys()
+    assert (len(train), len(validation), train & validation) == (18, 2, set())
+
+
+def test_the_charades_recipe_leaves_out_the_con_videos(charades, caplog):
+    write_con(charades / "charades_consistency_test.json", ["V1", "V2", "V3"])
+    (charades / "charades_sta_test.txt").write_text("T0 1.0 5.5##a person stands.\n")
+    config = DataConfig(**{**vars(read_recipe(SHIPPED / "charades.toml").data), "root": charades})
+    assert evaluation_file(config).name == "charades_consistency_test.json"
+    with caplog.at_level("INFO", "tcjax"):
+        splits = read_splits(config)
+    assert {*splits.train.by_video(), *splits.validation.by_video()} == {f"V{i}" for i in (0, *range(4, 20))}
+    assert "Left out 3 of 20" in caplog.text
+
+
+def test_leaving_everything_out_is_an_error(charades):
+    write_con(charades / "all.json", [f"V{i}" for i in range(20)])
+    with pytest.raises(InputError, match=r"all\.json: .*leaves nothing"):
+        read_splits(DataConfig(root=charades, leave_out=(charades / "all.json",)))
+
+
+def test_an_ambiguous_training_file_is_not_guessed(charades):
+    (charades / "train.json").write_text("{}")
+    with pytest.raises(InputError, match=r"charades_sta_train\.txt and train\.json .* --data\.train"):
+        read_splits(DataConfig(root=charades))
+
+
+def test_missing_features_are_named(charades):
+    for video in ("V4", "V11"):
+        (charades / "features" / f"{video}.npy").unlink()
+    with pytest.raises(InputError, match=r"2 of 20 videos: (?=.*V4)(?=.*V11)"):
+        read_splits(DataConfig(root=charades))

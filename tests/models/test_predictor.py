@@ -1,0 +1,100 @@
+import numpy as np
+import pytest
+
+import tcjax
+from tcjax.models import predictor
+from tcjax.timeline import EventQuestion, Model, OrderQuestion, Span, SubQuestion, Video, iou
+
+LAMPS = {"red": Span(10, 26), "green": Span(40, 50), "blue": Span(70, 90)}
+SENTENCES = [f"the {colour} lamp" for colour in LAMPS]
+
+
+@pytest.fixture(scope="module")
+def model(lamp_run):
+    return tcjax.load(lamp_run)
+
+
+@pytest.fixture(scope="module")
+def video(lamp_features):
+    return Video("lamps", 96, lamp_features(48, LAMPS))
+
+
+def test_grounding_gives_ranked_spans_and_relevance(model, video):
+    assert isinstance(model, Model)
+    for truth, found in zip(LAMPS.values(), model.ground(video, SENTENCES), strict=True):
+        assert iou(found.moments[0].span, truth) > 0.7
+        scores = [moment.score for moment in found.moments]
+        assert len(scores) > 1
+        assert scores == sorted(scores, reverse=True)
+        assert all(0 <= moment.start < moment.end <= 96 for moment in found.moments)
+        assert found.relevance.shape == (48,)
+        assert truth.start <= 2 * found.relevance.argmax() < truth.end
+
+
+def test_an_answer_ignores_the_batch_and_the_padding(model, video, monkeypatch):
+    (alone,) = model.ground(video, SENTENCES[:1])
+    among_seven = model.ground(video, [*["a much longer sentence about a green lamp"] * 6, SENTENCES[0]])[-1]
+    monkeypatch.setattr(predictor, "_padded", lambda length, least: 203)
+    (padded,) = model.ground(video, SENTENCES[:1])
+    for other in (among_seven, padded):
+        np.testing.assert_allclose(other.moments[:3], alone.moments[:3], atol=1e-3)
+        np.testing.assert_allclose(other.relevance, alone.relevance, atol=1e-5)
+
+
+def test_the_answer_follows_a_moved_event(model, video):
+    (found,) = model.ground(video.move_event(LAMPS["green"], Span(0, 10)), SENTENCES[1:2])
+    assert iou(found.moments[0].span, (0, 10)) > 0.7
+
+
+@pytest.mark.parametrize(("duration", "event"), [(600, (500, 510)), (3000, (2980, 2996))])
+def test_long_videos_go_in_whole(model, lamp_features, duration, event):
+    video = Video("long", duration, lamp_features(duration // 2, {"red": event}))
+    (found,) = model.ground(video, SENTENCES[:1])
+    assert iou(found.moments[0].span, event) > 0.6
+
+
+@pytest.mark.parametrize(("duration", "rows"), [(0.4, 1), (3.1, 2)])
+def test_very_short_videos(model, lamp_features, duration, rows):
+    video = Video("short", duration, lamp_features(rows, {"red": (0, duration)}), clip_seconds=2)
+    (found,) = model.ground(video, SENTENCES[:1])
+    assert iou(found.moments[0].span, (0, duration)) > 0.5
+    assert 0 < model.verify(video, [EventQuestion(SENTENCES[0], Span(0, duration))])[0].probability < 1
+
+
+def test_verification(model, video):
+    red, green, _ = SENTENCES
+    answers = {
+        EventQuestion(red, LAMPS["red"]): True,
+        OrderQuestion(red, green, "before"): True,
+        EventQuestion(red, LAMPS["red"], negated=True): False,
+        EventQuestion(red, LAMPS["blue"]): False,
+        EventQuestion(green, LAMPS["red"]): False,
+        OrderQuestion(red, green, "later than"): False,
+        EventQuestion("the white lamp", LAMPS["red"], negated=True): True,
+        SubQuestion("Is there a green lamp?", LAMPS["green"]): True,
+        SubQuestion("Is there a blue lamp?", LAMPS["green"]): False,
+    }
+    assert [verdict.yes for verdict in model.verify(video, list(answers))] == list(answers.values())
+
+
+def test_alignment_tells_repeats_apart(model, lamp_features):
+    rows = np.concatenate(
+        [lamp_features(24, {"red": (4, 16), "blue": (24, 40)}), lamp_features(24, {"red": (12, 32)})]
+    )
+    steps = model.align(Video("repeats", 96, rows), [SENTENCES[0], SENTENCES[2], SENTENCES[0]])
+    assert np.all(iou([step.moments[0].span for step in steps], [(4, 16), (24, 40), (60, 80)]) > 0.6)
+
+
+def test_nothing_asked(model, video):
+    assert model.ground(video, []) == model.verify(video, []) == model.align(video, []) == []
+
+
+def test_bad_input(model, video):
+    with pytest.raises(tcjax.InputError, match=r"'wide'.*\[clips, 6\], not \(4, 7\)"):
+        model.ground(Video("wide", 8, np.zeros((4, 7))), SENTENCES)
+    with pytest.raises(tcjax.InputError, match="'nan': feature row 0"):
+        model.ground(Video("nan", 8, np.full((4, 6), np.nan)), SENTENCES)
+    with pytest.raises(tcjax.InputError, match="lasts 96 s and has no span 100 to 110"):
+        model.verify(video, [EventQuestion(SENTENCES[0], Span(100, 110))])
+    with pytest.raises(TypeError, match="list of sentences"):
+        model.ground(video, SENTENCES[0])

@@ -1,0 +1,90 @@
+"""The loop on a task that has nothing to do with video."""
+
+import dataclasses
+import itertools
+import json
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from tcjax.errors import InputError
+from tcjax.training.checkpoints import best_variables
+from tcjax.training.loop import Task, train
+from tcjax.training.step import TrainConfig
+
+CONFIG = TrainConfig(steps=20, learning_rate=0.1, log_every=3, checkpoint_every=10, validate_every=5)
+
+
+def regression(*, stop_at=None, nan_at=None, scores=None):
+    def loss(variables, batch, key):
+        noisy = batch + 0.1 * jax.random.normal(key, batch.shape)
+        error = jnp.mean((noisy @ variables["params"]["kernel"] - batch.sum(1)) ** 2)
+        return error, {"loss/squares": error}
+
+    def batches(start):
+        for step in itertools.count(start + 1):
+            if step == stop_at:
+                raise KeyboardInterrupt
+            yield np.random.default_rng(step).normal(np.nan if step == nan_at else 0, size=(8, 3))
+
+    validate = None if scores is None else lambda _: {"miou": scores.pop(0)}
+    return Task({"params": {"kernel": jnp.zeros(3)}}, loss, batches, validate)
+
+
+def logged(run, name):
+    return [json.loads(line)[name] for line in (run / "log.jsonl").read_text().splitlines()]
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    run = tmp_path_factory.mktemp("unbroken")
+    return run, train(regression(), CONFIG, run)
+
+
+@pytest.mark.parametrize("stop_at", [7, 11, 19])
+def test_resuming_gives_the_same_state_and_log(unbroken, tmp_path, stop_at):
+    with pytest.raises(KeyboardInterrupt):
+        train(regression(stop_at=stop_at), CONFIG, tmp_path)
+    with (tmp_path / "log.jsonl").open("a") as log:
+        log.write('{"step": 9')  # a line cut short by the kill
+    chex.assert_trees_all_equal(train(regression(), CONFIG, tmp_path), unbroken[1])
+    for name in ("step", "loss"):
+        assert logged(tmp_path, name) == logged(unbroken[0], name)
+    chex.assert_trees_all_equal(best_variables(tmp_path), jax.device_get(unbroken[1].averaged))
+
+
+def test_a_nan_names_its_term_and_leaves_the_checkpoint_whole(unbroken, tmp_path):
+    with pytest.raises(InputError, match=r"step 19: .*loss/squares.* NaN"):
+        train(regression(nan_at=19), CONFIG, tmp_path)
+    chex.assert_trees_all_equal(train(regression(), CONFIG, tmp_path), unbroken[1])
+
+
+def test_the_best_weights_outlast_worse_ones_and_a_resume(tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        train(regression(stop_at=12, scores=[1.0, 9.0]), CONFIG, tmp_path)
+    best = best_variables(tmp_path)
+    final = train(regression(scores=[5.0, 8.0]), CONFIG, tmp_path)
+    chex.assert_trees_all_equal(best_variables(tmp_path), best)
+    assert not np.allclose(final.average["kernel"], best["params"]["kernel"])
+
+
+@pytest.mark.parametrize("steps", [1, 2, 200])
+def test_any_step_count_has_a_schedule(tmp_path, steps):
+    config = dataclasses.replace(CONFIG, steps=steps, log_every=1, validate_every=500, checkpoint_every=500)
+    train(regression(), config, tmp_path)
+    rates = logged(tmp_path, "learning_rate")
+    assert min(rates) > 0
+    assert np.argmax(rates) == round(0.05 * steps)
+    assert max(rates) == pytest.approx(0.1)
+
+
+def test_a_damaged_latest_checkpoint_is_named(tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        train(regression(stop_at=12), CONFIG, tmp_path)
+    for file in (tmp_path / "latest/10").rglob("*.ocdbt"):
+        file.write_bytes(b"")
+    with pytest.raises(InputError, match=r"latest/10: the checkpoint is damaged"):
+        train(regression(), CONFIG, tmp_path)
