@@ -16,6 +16,7 @@ if TYPE_CHECKING:
         soft_dtw,
         soft_dtw_alignment,
         soft_dtw_divergence,
+        soft_dtw_pairwise,
         tcas_loss,
     )
     from tcjax.timeline import Video
@@ -34,6 +35,7 @@ __all__ = [
     "soft_dtw",
     "soft_dtw_alignment",
     "soft_dtw_divergence",
+    "soft_dtw_pairwise",
     "tcas_loss",
 ]
 

@@ -9,9 +9,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float
+from jaxtyping import Array, ArrayLike, Bool, Float, Real
 
-Scalar = float | Float[ArrayLike, ""]
+Nested = list[Any] | tuple[Any, ...]  # small arguments, such as lengths, may be written out by hand
+Numbers = ArrayLike | Nested
+Scalar = float | Real[ArrayLike, ""]
 
 
 def known(value: Any) -> np.ndarray | None:
@@ -21,22 +23,31 @@ def known(value: Any) -> np.ndarray | None:
     return np.asarray(value)
 
 
-def widened(*arrays: ArrayLike) -> list[Array]:
+def widened(*arrays: Numbers) -> list[Array]:
     """The arrays in their widest floating type, and in float32 at least."""
     inputs = [jnp.asarray(array) for array in arrays]
     dtype = jnp.float64 if any(array.dtype == jnp.float64 for array in inputs) else jnp.float32
     return [array.astype(dtype) for array in inputs]
 
 
-def positive(name: str, value: Scalar, dtype: Any, *, below: float = np.inf) -> Float[Array, ""]:
-    """A scalar in the open interval (0, below)."""
+def positive(
+    name: str, value: Scalar, dtype: Any, *, below: float = np.inf, or_zero: bool = False
+) -> Float[Array, ""]:
+    """A scalar between 0 and `below`."""
+
+    def in_range(number: Any) -> Any:
+        return (number >= 0 if or_zero else number > 0) & (number < below)
+
     if np.ndim(value) != 0:
         raise ValueError(f"{name} must be a scalar, got shape {np.shape(value)}")
-    if (number := known(value)) is not None and not 0 < number < below:
-        wanted = "positive and finite" if below == np.inf else f"strictly between 0 and {below:g}"
-        raise ValueError(f"{name} must be {wanted}, got {number}")
-    scalar = jnp.asarray(value, dtype)
-    return scalar * nan_unless((scalar > 0) & (scalar < below), dtype)
+    scalar, number = jnp.asarray(value, dtype), known(value)
+    if number is None:
+        return scalar * nan_unless(in_range(scalar), dtype)
+    if not in_range(number):
+        lower = "at least 0" if or_zero else "positive"
+        upper = "finite" if below == np.inf else f"below {below:g}"
+        raise ValueError(f"{name} must be {lower} and {upper}, got {number}")
+    return scalar
 
 
 def nan_unless(valid: Bool[Array, "*shape"], dtype: Any) -> Float[Array, "*shape"]:
@@ -44,7 +55,7 @@ def nan_unless(valid: Bool[Array, "*shape"], dtype: Any) -> Float[Array, "*shape
     return jnp.where(valid, 1, jnp.nan).astype(dtype)
 
 
-def mask_or_all(name: str, mask: ArrayLike | None, shape: tuple[int, ...]) -> Bool[Array, "..."]:
+def mask_or_all(name: str, mask: Numbers | None, shape: tuple[int, ...]) -> Bool[Array, "..."]:
     """A validity mask of exactly this shape; all True if there is none."""
     if mask is None:
         return jnp.ones(shape, bool)
@@ -52,3 +63,9 @@ def mask_or_all(name: str, mask: ArrayLike | None, shape: tuple[int, ...]) -> Bo
     if mask.shape != shape:
         raise ValueError(f"{name} must have shape {shape}, got {mask.shape}")
     return mask.astype(bool)
+
+
+def broadcasts_to(shape: tuple[int, ...], target: tuple[int, ...]) -> bool:
+    """Whether an array of this shape can be broadcast to the target."""
+    sizes = zip(reversed(shape), reversed(target), strict=False)
+    return len(shape) <= len(target) and all(size in (1, wanted) for size, wanted in sizes)

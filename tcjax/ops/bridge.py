@@ -43,9 +43,14 @@ def bridge_loss(
         raise ValueError(
             f"sequence and negatives must share a shape [..., t, d], got {points.shape} and {rivals.shape}"
         )
-    shape, dtype = points.shape[:-1], points.dtype
-    valid = mask_or_all("mask", mask, shape)
-    _check_order(times, mask, shape)
+    valid = mask_or_all("mask", mask, points.shape[:-1])
+    _check_order(times, mask, valid.shape)
+    return _mean_hinge(points, rivals, None if times is None else jnp.asarray(times), valid, margin)
+
+
+@jax.jit
+def _mean_hinge(points: Array, rivals: Array, times: Array | None, valid: Array, margin: Scalar) -> Array:
+    shape, dtype = valid.shape, points.dtype
     index = jnp.broadcast_to(jnp.arange(shape[-1]), shape)
     clock = jnp.broadcast_to(jnp.asarray(index if times is None else times, dtype), shape)
     ordered = ~valid[..., 1:] | (valid[..., :-1] & (clock[..., 1:] > clock[..., :-1]))

@@ -1,5 +1,7 @@
 """The attention-sharpening loss of TCAS (Li et al., arXiv 2510.08138)."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
@@ -60,9 +62,19 @@ def tcas_rows(
         raise ValueError(f"attention must have shape [b, heads, tokens, times], got {rows.shape}")
     if top_heads < 1:
         raise ValueError(f"top_heads must be at least 1, got {top_heads}")
-    (batch, heads, tokens, times), dtype = rows.shape, rows.dtype
-    valid_token = mask_or_all("token_mask", token_mask, (batch, tokens))[:, None, :]
-    valid_time = mask_or_all("time_mask", time_mask, (batch, times))[:, None, None, :]
+    batch, _, tokens, times = rows.shape
+    valid_token = mask_or_all("token_mask", token_mask, (batch, tokens))
+    valid_time = mask_or_all("time_mask", time_mask, (batch, times))
+    return _loss_and_share(
+        rows, valid_token[:, None], valid_time[:, None, None], threshold, margin, top_heads
+    )
+
+
+@functools.partial(jax.jit, static_argnames="top_heads")
+def _loss_and_share(
+    rows: Array, valid_token: Array, valid_time: Array, threshold: Scalar, margin: Scalar, top_heads: int
+) -> tuple[Array, Array]:
+    heads, dtype = rows.shape[1], rows.dtype
     rows = jnp.where(valid_token[..., None] & valid_time, rows, 0)
 
     video_mass = jax.lax.stop_gradient(rows).sum((2, 3))

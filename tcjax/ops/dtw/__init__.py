@@ -1,0 +1,10 @@
+"""Soft dynamic time warping (Cuturi and Blondel, ICML 2017).
+
+From the outside in: `matrices` and `sequences` are the public functions; `partition` holds the derivative
+rules; `layout` turns matrices into tables of anti-diagonals; `scan` and `pallas` sweep such a table.
+"""
+
+from tcjax.ops.dtw.matrices import soft_dtw, soft_dtw_alignment
+from tcjax.ops.dtw.sequences import soft_dtw_divergence, soft_dtw_pairwise, squared_distances
+
+__all__ = ["soft_dtw", "soft_dtw_alignment", "soft_dtw_divergence", "soft_dtw_pairwise", "squared_distances"]

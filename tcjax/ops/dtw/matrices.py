@@ -1,0 +1,156 @@
+"""Soft-DTW of cost matrices."""
+
+import functools
+import math
+import numbers
+from typing import get_args
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int, Integer, Real
+
+from tcjax.ops.arguments import Nested, Numbers, Scalar, broadcasts_to, known, nan_unless, positive, widened
+from tcjax.ops.dtw.partition import Implementation, log_partition, with_visits
+
+
+def soft_dtw(
+    cost: Real[ArrayLike, "*batch n m"],
+    *,
+    gamma: Scalar = 1.0,
+    lengths: Integer[ArrayLike, "*#batch 2"] | Nested | None = None,
+    band: int | None = None,
+    implementation: Implementation | None = None,
+) -> Float[Array, "*batch"]:
+    """The soft minimum, over the monotone paths from corner to corner, of a path's summed cost.
+
+        R[i, j] = cost[i, j] + softmin(R[i-1, j-1], R[i-1, j], R[i, j-1])
+        softmin(x) = -γ log Σ exp(-x / γ)
+
+    The value can be negative even if no cost is: a soft minimum lies below the hard one, by up to γ times
+    the logarithm of the number of paths. For something that is 0 between equal sequences, use
+    `soft_dtw_divergence`. Derivatives of any order work, in either mode, in `cost` and in `gamma`.
+
+    Args:
+        cost: [..., n, m]. A cost of +∞ closes its cell. Sums are taken in float32 at least.
+        gamma: The smoothness, positive. As it nears 0 the value nears that of plain DTW.
+        lengths: int [..., 2], the rows and columns that count in each matrix, from 1 to (n, m). The padding
+            may hold anything, and its gradient is 0.
+        band: How many cells a path may stray from the straight line between the corners, measured along
+            the shorter side. A path always exists, even at 0. It must be a Python integer.
+        implementation: "scan" runs anywhere; "pallas" is the GPU kernel. None picks the fastest that is
+            proven on the device, which today is always "scan".
+
+    Returns:
+        [...]. It is +∞, with zero gradient, where every path is closed.
+
+    Raises:
+        ValueError: If `gamma` or `lengths` is out of range. Traced, they give NaN instead.
+
+    Reference:
+        Cuturi and Blondel, Soft-DTW: a Differentiable Loss Function for Time-Series, ICML 2017.
+    """
+    return _evaluate(cost, gamma, lengths, band, implementation, alignment=False)
+
+
+def soft_dtw_alignment(
+    cost: Real[ArrayLike, "*batch n m"],
+    *,
+    gamma: Scalar = 1.0,
+    lengths: Integer[ArrayLike, "*#batch 2"] | Nested | None = None,
+    band: int | None = None,
+    implementation: Implementation | None = None,
+) -> Float[Array, "*batch n m"]:
+    """The probability that the path visits each cell, when a path's weight is exp(-its cost / γ).
+
+    This is the gradient of `soft_dtw` in `cost`, and takes the same arguments. It is 1 in the two corners,
+    and 0 in the padding and outside the band.
+    """
+    return _evaluate(cost, gamma, lengths, band, implementation, alignment=True)
+
+
+def checked_lengths(
+    name: str, lengths: Numbers, shape: tuple[int, ...], limit: int | tuple[int, ...]
+) -> Int[Array, "..."]:
+    """Integer lengths of this shape, from 1 to the limit as far as can be known."""
+    sizes = jnp.asarray(lengths)
+    if not jnp.issubdtype(sizes.dtype, jnp.integer):
+        raise ValueError(f"{name} must be integers, got {sizes.dtype}")
+    if sizes.shape[-1:] != shape[-1:] or not broadcasts_to(sizes.shape, shape):
+        raise ValueError(f"{name} must have shape {shape}, got {sizes.shape}")
+    if (given := known(lengths)) is not None and (wrong := np.argwhere((given < 1) | (given > limit))).size:
+        place = wrong[0].tolist()
+        raise ValueError(f"{name} must lie between 1 and {limit}, but {name}{place} is {given[*place]}")
+    return jnp.broadcast_to(sizes.astype(int), shape)
+
+
+def _evaluate(
+    cost: Numbers,
+    gamma: Scalar,
+    lengths: Numbers | None,
+    band: int | None,
+    implementation: Implementation | None,
+    *,
+    alignment: bool,
+) -> Array:
+    (cost,) = widened(cost)
+    if cost.ndim < 2 or 0 in cost.shape[-2:]:
+        raise ValueError(f"cost must have shape [..., n, m] with n, m ≥ 1, got {cost.shape}")
+    if band is not None and not (isinstance(band, numbers.Integral) and band >= 0):
+        raise ValueError(f"band must be None or a static integer of at least 0, got {band}")
+    if implementation not in (None, *get_args(Implementation)):
+        raise ValueError(f"implementation must be 'scan', 'pallas' or None, got {implementation!r}")
+    gamma = positive("gamma", gamma, cost.dtype)
+    batch, (n, m) = cost.shape[:-2], cost.shape[-2:]
+    sizes = None if lengths is None else checked_lengths("lengths", lengths, (*batch, 2), (n, m))
+    if math.prod(batch) == 0:
+        return cost if alignment else cost[..., 0, 0]
+    band = None if band is None else int(band)
+    return _compute(cost, gamma, sizes, band=band, using=implementation or "scan", alignment=alignment)
+
+
+@functools.partial(jax.jit, static_argnames=("band", "using", "alignment"))
+def _compute(
+    cost: Array,
+    gamma: Array,
+    lengths: Array | None,
+    *,
+    band: int | None,
+    using: Implementation,
+    alignment: bool,
+) -> Array:
+    batch, (n, m) = cost.shape[:-2], cost.shape[-2:]
+    if n > m:  # a table is as wide as its matrices have rows
+        flipped = None if lengths is None else lengths[..., ::-1]
+        result = _compute(cost.mT, gamma, flipped, band=band, using=using, alignment=alignment)
+        return result.mT if alignment else result
+
+    cost = cost.reshape(-1, n, m)
+    counts, valid = jnp.ones((1, 1, 1), bool), ~jnp.isnan(gamma)[None]
+    if lengths is not None:
+        given = lengths.reshape(-1, 2)
+        lengths = jnp.clip(given, 1, jnp.array([[n, m]]))
+        valid &= (given == lengths).all(-1)
+        _, i, j = jnp.indices(cost.shape, sparse=True)
+        counts = (i < lengths[:, :1, None]) & (j < lengths[:, 1:, None])
+    scores = jnp.where(counts, _scaled(cost, -1 / gamma), -jnp.inf)
+    spoil = nan_unless(valid, cost.dtype)
+
+    if alignment:
+        _, visits = with_visits(scores, lengths, band, using)
+        return (jnp.where(counts, visits, 0) * spoil[:, None, None]).reshape(*batch, n, m)
+    value = log_partition(scores, lengths, band, using)
+    closed = value == -jnp.inf
+    return (jnp.where(closed, jnp.inf, -gamma * jnp.where(closed, 0, value)) * spoil).reshape(batch)
+
+
+@jax.custom_jvp
+def _scaled(cost: Array, factor: Array) -> Array:
+    """A product whose derivative in the factor is not spoilt by padding or closed cells, at 0 · ∞."""
+    return cost * factor
+
+
+_scaled.defjvps(
+    lambda change, _, cost, factor: change * factor,
+    lambda change, _, cost, factor: jnp.where(jnp.isfinite(cost), cost, 0) * change,
+)
