@@ -33,15 +33,16 @@ def _each_example(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @_each_example
-def attend(query: Rows, table: Table, keys: Keys) -> Rows:
+def attend(query: Rows, table: Table, keys: Keys) -> Float[Array, "*b h q d"]:
+    """The result, heads first: transposed before its batch axis is back, it would not be vectorised."""
     weights, total = _weights(query, table, keys)
     mixed = _product("hqk,hkd->hqd", weights, keys.value)
-    return (mixed / total).astype(query.dtype).swapaxes(0, 1)
+    return (mixed / total).astype(query.dtype)
 
 
 @_each_example
 def pull_back(query: Rows, table: Table, keys: Keys, output: Rows, cotangent: Rows) -> tuple[Array, ...]:
-    """The cotangents of query and table, and of key and value as [h, d, k]."""
+    """The cotangents of query as [h, q, d], of table, and of key and value as [h, d, k]."""
     weights, total = _weights(query, table, keys)
     dtype, scale = weights.dtype, query.shape[-1] ** -0.5
     d_mixed = cotangent.swapaxes(0, 1).astype(dtype) / total
@@ -55,7 +56,7 @@ def pull_back(query: Rows, table: Table, keys: Keys, output: Rows, cotangent: Ro
     d_key = _product("hdq,hqk->hdk", query_t, d_logits.astype(query.dtype))
     d_value = _product("hdq,hqk->hdk", d_mixed_t, weights.astype(query.dtype))
     d_table = jnp.matmul(d_logits.sum(0).astype(table.dtype), _members(keys, table), precision="highest")
-    return d_query.astype(query.dtype).swapaxes(0, 1), -d_table, d_key * scale, d_value
+    return d_query.astype(query.dtype), -d_table, d_key * scale, d_value
 
 
 def wide(dtype: Any) -> Any:

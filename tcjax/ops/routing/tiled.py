@@ -41,7 +41,7 @@ def attend(
     batch, queries, heads, _ = query.shape
     tile = tile_size(batch, queries, heads, key.shape[1])
     if queries < 2 * tile:
-        return block.attend(query, table, _take(key, value, groups, None))
+        return block.attend(query, table, _take(key, value, groups, None)).swapaxes(1, 2)
     return _attend_in_tiles(tile, query, key, value, table, groups)
 
 
@@ -59,7 +59,7 @@ def _attend_in_tiles(tile: int, query: Array, key: Array, value: Array, table: A
 
         def step(output: Array, start: Array) -> Array:
             result = block.attend(_rows(query, start, tile), _rows(table, start, tile), keys)
-            return _set_rows(output, result, start)
+            return _set_rows(output, result.swapaxes(1, 2), start)
 
         return each_tile(step, output)
 
@@ -82,11 +82,16 @@ def _backward(tile: int, saved: tuple[Array, ...], cotangent: Array) -> tuple[Ar
             rows = functools.partial(_rows, start_index=start, slice_size=tile)
             # The last tile may overlap the one before it, whose rows must count once.
             fresh = (jnp.arange(tile) >= -start % tile)[None, :, None, None]
-            own = block.pull_back(
-                rows(query), rows(table), keys, rows(output), jnp.where(fresh, rows(cotangent), 0)
+            upstream = jnp.where(fresh, rows(cotangent), 0)
+            d_query, d_table, d_key, d_value = block.pull_back(
+                rows(query), rows(table), keys, rows(output), upstream
             )
-            by_query = (_set_rows(sums[i], rows(sums[i]) + own[i], start) for i in (0, 1))
-            return *by_query, sums[2] + own[2], sums[3] + own[3]
+            return (
+                _set_rows(sums[0], rows(sums[0]) + d_query.swapaxes(1, 2), start),
+                _set_rows(sums[1], rows(sums[1]) + d_table, start),
+                sums[2] + d_key,
+                sums[3] + d_value,
+            )
 
         zero = jnp.zeros_like(keys.key.mT, sums[2].dtype)
         d_query, d_table, d_key, d_value = each_tile(step, (*sums[:2], zero, zero))
