@@ -1,5 +1,6 @@
 """The operations away from this process: alone, on other platforms, and over several devices."""
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -13,6 +14,14 @@ from tcjax import ops
 
 def shaped(*shape, dtype=jnp.float32):
     return jax.ShapeDtypeStruct(shape, dtype)
+
+
+def imagined_gpu():
+    """From JAX 0.11 on, lowering a Triton kernel asks which GPU it is for."""
+    if jax.version.__version_info__ < (0, 11):
+        return contextlib.nullcontext()
+    device = jax.sharding.AbstractDevice(device_kind="NVIDIA H100", num_cores=None, platform="gpu")
+    return jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), (), abstract_device=device))
 
 
 def python(program, **environment):
@@ -69,8 +78,9 @@ def test_kernel_lowers_for_cuda_as_two_launches(band):
     gradient = jax.grad(
         lambda cost, n: ops.soft_dtw(cost, lengths=n, band=band, implementation="pallas").sum()
     )
-    traced = jax.jit(gradient).trace(shaped(64, 1500, 1300), shaped(64, 2, dtype=jnp.int32))
-    program = traced.lower(lowering_platforms=("cuda",)).as_text()
+    with imagined_gpu():
+        traced = jax.jit(gradient).trace(shaped(64, 1500, 1300), shaped(64, 2, dtype=jnp.int32))
+        program = traced.lower(lowering_platforms=("cuda",)).as_text()
     assert sum("custom_call" in line and "triton" in line for line in program.splitlines()) == 2
     assert "stablehlo.while" not in program
 
