@@ -43,6 +43,7 @@ window = 4
 head_layers = 2
 feature_noise = 0.2
 text_noise = 0.0
+curve_noise = 0.5
 
 [train]
 steps = 160

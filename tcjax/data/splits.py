@@ -18,6 +18,7 @@ _logger = logging.getLogger(__name__)
 _SUFFIXES = {".json", ".jsonl", ".txt", ".csv", ".tsv"}
 _VALIDATION = {"val", "valid", "validation", "dev"}
 _CON = {"con", "consistency"}
+_CHARADES_DURATIONS = "Charades_v1_*.csv"  # named for the splits, but not annotations
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,7 +105,8 @@ def _validation_file(config: DataConfig) -> Path | None:
 
 def _named(root: Path, wanted: set[str], *, con: bool = False) -> list[Path]:
     """The annotation files whose name has one of the `wanted` words, and does or does not mark it as CON."""
-    words = {file: set(re.findall("[a-z]+", file.stem.lower())) for file in sorted(root.iterdir())}
+    files = [file for file in sorted(root.iterdir()) if not file.match(_CHARADES_DURATIONS)]
+    words = {file: set(re.findall("[a-z]+", file.stem.lower())) for file in files}
     return [
         file
         for file, name in words.items()

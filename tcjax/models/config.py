@@ -39,6 +39,8 @@ class GrounderConfig:
     """Slowly varying noise on the clip features in training, relative to their spread."""
     text_noise: float = 0.3
     """Noise on the sentence vectors in training, relative to their length."""
+    curve_noise: float = 2.0
+    """Noise, in logits, on the relevance that the span head and the reader train on."""
     dropout: float = 0.1
     """The rate for the channels of the clip encoder."""
     path_dropout: float = 0.5
@@ -49,6 +51,7 @@ class GrounderConfig:
     def __post_init__(self) -> None:
         check_range(self, "embedding_width", "width", "heads", "window", "references", low=1)
         check_range(self, "clip_layers", "head_layers", "absolute_position", "feature_noise", "text_noise")
+        check_range(self, "curve_noise")
         check_range(self, "centering", high=1)
         check_range(self, "dropout", "path_dropout", high=0.95)
         if self.width % self.heads or self.embedding_width % self.heads:

@@ -14,6 +14,7 @@ from jaxtyping import Array, Bool, Float
 
 from tcjax.models.attention import MASKED, Mlp, TextToVideo, VideoToText
 from tcjax.models.clips import pool
+from tcjax.models.compiling import jit_model
 from tcjax.models.config import GrounderConfig
 from tcjax.models.encoders import ClipEncoder, SentenceTower, Text
 from tcjax.models.span_head import Proposals, SpanHead
@@ -71,6 +72,14 @@ class Grounder(nn.Module):
         rivalry = jax.nn.logsumexp(_SHARPNESS * embeddings @ self.sentence_tower.rivals().T, axis=-1)
         return Clips(embeddings, standardised, rivalry, mask)
 
+    def blur(self, text: Text) -> Text:
+        """For training the heads: sentences that are confused with other events, as they are in new videos.
+
+        The towers fit their training videos far better, and heads that saw only that would be overconfident.
+        """
+        noise = jax.random.normal(self.make_rng("noise"), text.embeddings.shape)
+        return Text(text.tokens, text.mask, text.embeddings + self.config.curve_noise / _SHARPNESS * noise)
+
     def propose(
         self, clips: Clips, text: Text, *, train: bool = False
     ) -> tuple[Proposals, Float[Array, "sentences heads tokens keys"]]:
@@ -113,7 +122,7 @@ class Grounder(nn.Module):
             self.read(clips, text, jnp.array([[0.0, 1.0]]))
 
         create = nn.apply(touch_every_layer, self, mutable="params")
-        params = jax.jit(lambda key: create({"constants": constants}, rngs=key)[1]["params"])(key)
+        params = jit_model(lambda key: create({"constants": constants}, rngs=key)[1]["params"])(key)
         return {"params": params, "constants": constants}
 
 

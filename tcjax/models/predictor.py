@@ -1,7 +1,7 @@
 """A trained grounder behind the model protocol: text and seconds in, text and seconds out."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import flax.linen as nn
@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Float
 from tcjax.data.example import Encoder, pad_rows
 from tcjax.errors import InputError
 from tcjax.models.alignment import align_steps
+from tcjax.models.compiling import jit_model
 from tcjax.models.grounder import Clips, Grounder
 from tcjax.models.span_head import elect
 from tcjax.timeline import EventQuestion, Grounding, Moment, OrderQuestion, Question, Verdict, Video, iou
@@ -133,15 +134,10 @@ def _chance_earlier(first: Sequence[Moment], second: Sequence[Moment]) -> float:
     return float(0.5 + sum(weight * sign for weight, sign in pairs) / (2 * total)) if total else 0.5
 
 
-def _compiled(method: Any) -> Any:
-    """Compiles a function of a bound grounder into one of the grounder and its variables."""
-
-    @functools.partial(jax.jit, static_argnums=0)
-    @functools.wraps(method)
-    def call(grounder: Grounder, variables: dict[str, Any], *arguments: Any) -> Any:
-        return nn.apply(method, grounder)(variables, *arguments)
-
-    return call
+def _compiled(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Turns a function of a bound grounder into a compiled one of the grounder and its variables."""
+    program = functools.cache(lambda grounder: jit_model(nn.apply(method, grounder)))
+    return lambda grounder, variables, *arguments: program(grounder)(variables, *arguments)
 
 
 @_compiled

@@ -2,14 +2,16 @@
 
 import contextlib
 import json
-import time
+import logging
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Self
 
 import rich.console
 import rich.progress
-import tensorboardX
+
+_logger = logging.getLogger(__name__)
 
 
 class Log:
@@ -17,12 +19,18 @@ class Log:
 
     def __init__(self, run: Path, *, start: int, steps: int) -> None:
         path = run / "log.jsonl"
-        self._steps, self._printed = steps, time.monotonic()
+        self._steps, self._next_line, self._pace = steps, start + steps / 10, math.inf
         self._open = contextlib.ExitStack()
         self._lines = self._open.enter_context(path.open("a"))
         self._lines.truncate(_bytes_up_to(path, start))
-        board = tensorboardX.SummaryWriter(str(run / "tensorboard"), purge_step=start + 1)
-        self._board = self._open.enter_context(board)
+        try:
+            import tensorboardX
+        except ModuleNotFoundError:  # the loop runs wherever Flax does
+            _logger.warning("tensorboardX is not installed, so only %s is written", path)
+            self._board = None
+        else:
+            board = tensorboardX.SummaryWriter(str(run / "tensorboard"), purge_step=start + 1)
+            self._board = self._open.enter_context(board)
 
         console = rich.console.Console(stderr=True)
         self._progress = rich.progress.Progress(
@@ -49,13 +57,15 @@ class Log:
 
     def write(self, step: int, values: Mapping[str, float]) -> None:
         print(json.dumps({"step": step, **values}), file=self._lines, flush=True)
-        for name, value in values.items():
-            self._board.add_scalar(name, value, step)
+        if self._board:
+            for name, value in values.items():
+                self._board.add_scalar(name, value, step)
+        self._pace = min(self._pace, values["time/step"])  # the slower stretches hold compilations
         status = f"loss {values['loss']:.3f}"
         self._progress.update(self._bar, description=status)
-        if self._progress.disable and time.monotonic() > self._printed + 30:  # a log file gets lines instead
-            self._printed = time.monotonic()
-            left = self._progress.tasks[0].time_remaining or 0
+        if self._progress.disable and step >= self._next_line:  # a log file gets a line for every tenth
+            self._next_line += self._steps / 10
+            left = (self._steps - step) * self._pace
             self._progress.console.print(f"Step {step} of {self._steps}: {status}, ETA {left:.0f} s")
 
 

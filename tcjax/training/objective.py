@@ -106,13 +106,13 @@ def _video_terms(
     text = jax.tree.map(lambda leaf: leaf[: len(real)], every_text)
     covered = overlap(windows, len(clips.mask))
 
-    proposals, attention = model.propose(clips, text, train=True)
+    proposals, attention = model.propose(clips, model.blur(text), train=True)
     ranking, span = _proposal_losses(proposals, windows)
 
     # The reader practises on proposals drawn from the head's own distribution, the wrong ones included.
     drawn = jax.random.categorical(model.make_rng("noise"), proposals.logits / 2)
     guesses = jax.lax.stop_gradient(clips.within(proposals.spans[jnp.arange(len(drawn)), drawn]))
-    reading = model.read(clips, every_text, jnp.concatenate([guesses, example.question_spans]))
+    reading = model.read(clips, model.blur(every_text), jnp.concatenate([guesses, example.question_spans]))
     refinement = _refinement_loss(jax.tree.map(lambda leaf: leaf[: len(real)], reading), guesses, windows)
     happens = reading.happens[len(real) :]
 

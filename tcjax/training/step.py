@@ -12,6 +12,7 @@ from jax.sharding import AxisType, NamedSharding, PartitionSpec
 from jaxtyping import Array, Float, Int, PyTree, UInt32
 
 from tcjax.errors import InputError
+from tcjax.models.compiling import jit_model
 from tcjax.settings import check_range
 
 Variables = dict[str, Any]
@@ -82,7 +83,7 @@ class Stepper:
             optax.clip_by_global_norm(config.clip_norm),
             optax.adamw(self._schedule, b2=0.99, weight_decay=config.weight_decay, mask=_matrices),
         )
-        self.step = jax.jit(
+        self.step = jit_model(
             self._step,
             in_shardings=(self._replicated, self._split),
             out_shardings=self._replicated,

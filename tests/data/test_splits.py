@@ -17,6 +17,7 @@ def charades(tmp_path):
     (tmp_path / "charades_sta_train.txt").write_text(
         "".join(f"V{i} 1.0 5.5##a person sits.\n" for i in range(20))
     )
+    (tmp_path / "Charades_v1_train.csv").write_text("id,length\n")
     return tmp_path
 
 
