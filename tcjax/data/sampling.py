@@ -81,7 +81,7 @@ class Sampler:
             # Half of the wrong spans and sentences are true of another event in the same video.
             nearby = _pick(events, rng) if rng.random() < 0.5 else None
             if kind == "span":
-                anywhere = span - span[0] + rng.uniform(0, clips - span[1] + span[0])
+                anywhere = span - span[0] + rng.random() * max(clips - span[1] + span[0], 0)
                 wrong = _jitter(nearby.windows[0], clips, rng) if nearby else anywhere
                 if not _touches(event.windows, wrong):
                     return self._wording(event.sentence, rng), wrong, False

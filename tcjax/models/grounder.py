@@ -168,7 +168,7 @@ class _Fusion(nn.Module):
 
         # Where each head looked is evidence of its own, so sharper heads give the span head sharper curves.
         focus = jnp.where(text.mask[:, None, :, None], attention, 0).sum(2)
-        focus /= focus.max(-1, keepdims=True) + 1e-6
+        focus /= jax.lax.stop_gradient(focus).max(-1, keepdims=True) + 1e-6
         focus = jnp.repeat(focus.swapaxes(1, 2), KEY_STRIDE, axis=1)[:, : len(fill)]
         # Stochastic depth on the paths that read tokens, which could learn a small data set by heart.
         drop = nn.Dropout(config.path_dropout, [1, 2], deterministic=not train, rng_collection="noise")

@@ -119,11 +119,15 @@ def _padded(length: int, *, least: int) -> int:
 
 
 def _ranked(spans: Float[np.ndarray, "moments 2"], scores: Float[np.ndarray, " moments"]) -> list[Moment]:
-    """Best first, without the spans that are empty or that refinement has made into duplicates."""
+    """Best first, without the spans that got no vote, or that refinement has made into duplicates."""
     moments: list[Moment] = []
     for index in np.argsort(-scores, kind="stable"):
         start, end = spans[index].tolist()
-        if end > start and all(iou((start, end), moment.span) < 0.8 for moment in moments):
+        if (
+            scores[index] > 0
+            and end > start
+            and all(iou((start, end), moment.span) < 0.8 for moment in moments)
+        ):
             moments.append(Moment(start, end, float(scores[index])))
     return moments
 

@@ -79,7 +79,9 @@ class SpanReader(nn.Module):
         # One word that the span does not show is enough to make a sentence false.
         content = masked_mean(seen, inside)[:, None]
         words = text.tokens * (1 + content)
-        words = jnp.where(text.mask[..., None], words + Mlp(dtype)(words), MASKED).max(1)
+        words = jnp.where(text.mask[..., None], words + Mlp(dtype)(words), MASKED)
+        # Not `max`: its gradient looks for an equal value, and is NaN if XLA rounds `words` in two ways.
+        words = jnp.take_along_axis(words, words.argmax(1, keepdims=True), axis=1)[:, 0]
         words = nn.RMSNorm()(jnp.where(text.mask.any(1, keepdims=True), words, 0))
         summary = [masked_mean(x, inside), masked_mean(x, fill - inside), words]
         quality, happens = nn.Dense(2)(nn.relu(nn.Dense(2 * config.width)(jnp.concatenate(summary, -1)))).T

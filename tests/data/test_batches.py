@@ -129,3 +129,16 @@ def test_variants_use_only_the_training_words():
         assert group.corrupted
         assert all(content_words(text) <= own for text in (*group.reworded, *group.parts))
         assert all(len(content_words(text) - own) == 1 for text in group.corrupted)
+
+
+def test_short_videos_whose_span_is_the_whole_video(tmp_path):
+    (tmp_path / "features").mkdir()
+    entries = {}
+    for name, duration, rows in (("a", 0.4, 1), ("b", 3.1, 2), ("c", 14.0, 7)):
+        np.save(tmp_path / "features" / name, np.ones((rows, 6)))
+        entries[name] = {"duration": duration, "timestamps": [[0, duration]], "sentences": ["red lamp"]}
+    (tmp_path / "train.json").write_text(json.dumps(entries))
+    batch = next(batches(*prepare(tmp_path), 300, 0, 0))
+    clips = batch.clip_mask.sum(-1)
+    assert np.all((batch.windows[:, 0, 0, 1] > 0) & (batch.windows[:, 0, 0, 1] <= clips))
+    assert np.all(batch.question_spans[..., 1] <= clips[:, None])

@@ -98,7 +98,7 @@ def test_the_bfloat16_step_lowers_for_accelerators(variables, platform):
     exported = jax.export.export(stepper.step, platforms=[platform])(state, make_batch())
     assert exported.platforms == (platform,)
     assert "bf16" in exported.mlir_module()
-    assert {str(value.dtype) for value in exported.out_avals} == {"float32", "int32"}
+    assert {str(value.dtype) for value in exported.out_avals} == {"float32", "int32", "uint32"}
 
 
 def test_the_model_and_the_loop_need_no_data_stack():

@@ -7,7 +7,7 @@ The table holds plain logarithms: a GPU has hardware for those. On a CPU the ker
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -132,14 +132,14 @@ def _offsets(offsets: Offsets | None, table: Table) -> Int[Array, "lanes diagona
     return jnp.broadcast_to(0 if offsets is None else offsets.T, (lanes, diagonals))
 
 
-def _launch(kernel: Callable[..., None], read: list[Array], updated: list[Array]) -> list[Array]:
+def _launch(kernel: Callable[..., None], read: list[Array], updated: list[Array]) -> Sequence[Array]:
     """Runs one program a lane, which changes the `updated` arrays in place."""
     lanes, _, width = updated[0].shape
 
     def own_lane(array: Array) -> pl.BlockSpec:
         return pl.BlockSpec((None, *array.shape[1:]), lambda lane: (lane, *[0] * (array.ndim - 1)))
 
-    def call(*, interpret: bool) -> Callable[..., list[Array]]:
+    def call(*, interpret: bool) -> Callable[..., Sequence[Array]]:
         return pl.pallas_call(
             functools.partial(kernel, barrier=(lambda: None) if interpret else triton.debug_barrier),
             out_shape=[jax.ShapeDtypeStruct(array.shape, array.dtype) for array in updated],
