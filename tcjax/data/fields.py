@@ -86,8 +86,6 @@ def flag(value: Any) -> bool:
 
 def number(value: Any) -> float:
     """A finite number, quoted or not."""
-    if type(value) is float and abs(value) <= MAX_MAGNITUDE:  # a large file has millions
-        return value
     try:
         if not isinstance(value, bool) and abs(result := float(value)) <= MAX_MAGNITUDE:
             return result
