@@ -23,10 +23,10 @@ install: .venv/installed
 
 .venv/installed: requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-compile -r requirements.txt
+	$(BIN)/pip install --quiet -r requirements.txt
 	$(BIN)/pip install --quiet --no-deps --editable .
 	touch $@
 
 .venv/reference-installed: .venv/installed requirements-reference.txt
-	$(BIN)/pip install --quiet --no-compile -r requirements-reference.txt -c requirements.txt
+	$(BIN)/pip install --quiet -r requirements-reference.txt -c requirements.txt
 	touch $@

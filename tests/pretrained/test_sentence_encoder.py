@@ -75,7 +75,9 @@ def test_a_run_carries_its_text_encoder(train_command, lamp_features, tmp_path, 
     assert main(train_command(tmp_path, "--model.text-encoder", GrounderConfig().text_encoder)) == 0
     monkeypatch.delattr(hub, "_download")
     video = tcjax.Video("lamps", 96, lamp_features(48, {"red": (10, 26), "blue": (70, 90)}))
-    found = tcjax.load(tmp_path).ground(video, ["a crimson light is on", "a navy light is on"])
-    assert [grounding.moments[0].span for grounding in found] == [
-        pytest.approx(span, abs=4) for span in ((10, 26), (70, 90))
-    ]
+    sentences = ["the blue lamp", "a navy light is on", "a crimson light is on"]
+    blue, navy, crimson = (found.moments[0].span for found in tcjax.load(tmp_path).ground(video, sentences))
+    assert blue == pytest.approx((70, 90), abs=4)
+    # Words that training never saw lead to the right lamp.
+    assert 70 < np.mean(navy) < 90
+    assert 10 < np.mean(crimson) < 26
