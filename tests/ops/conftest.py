@@ -8,10 +8,6 @@ import jaxtyping
 import numpy as np
 import pytest
 
-# This covers a run of this folder alone. In a whole run, pytest's --jaxtyping-packages acts early enough.
-with jaxtyping.install_import_hook("tcjax.ops", "beartype.beartype"):
-    import tcjax.ops  # noqa: F401
-
 # tslearn takes longer to compile its loops than to interpret them at these sizes.
 os.environ.setdefault("NUMBA_DISABLE_JIT", "1")
 
@@ -23,15 +19,6 @@ hypothesis.settings.load_profile("quick")
 def strict_promotion():
     with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
         yield
-
-
-@pytest.fixture
-def quick_compile():
-    """No LLVM optimisation, for tests that compile much and compute little."""
-    before = jax.config.read("jax_disable_most_optimizations")
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", before)
 
 
 @pytest.fixture

@@ -12,8 +12,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from tcjax.ops import bridge_loss, info_nce_loss, tcas_loss, tcas_rows
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
-
 seeds = st.integers(0, 2**32 - 1)
 
 

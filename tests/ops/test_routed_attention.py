@@ -14,8 +14,6 @@ from tcjax.ops import routed_attention, routed_attention_fn, routing_penalty
 from tcjax.ops.routing import fused, tiled
 from tcjax.ops.routing.relevance import needed_groups
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
-
 SMALL = (2, 12, 10, 2, 8)  # batch, queries, keys, heads, width
 TILED = (64, 200, 24, 8, 4)  # goes through tiles, the last of which overlaps
 LARGE = (2, 1501, 320, 4, 8)  # also leaves keys out

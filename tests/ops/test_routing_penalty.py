@@ -11,8 +11,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from tcjax.ops import routing_penalty
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
-
 
 class CheckValues(chex.TestCase):
     @chex.variants(with_jit=True, without_jit=True, with_device=True, without_device=True)

@@ -113,7 +113,6 @@ def test_matches_tslearn(rng, shape):
     assert_allclose(gradients[-1], reference.grad(), atol=5e-5)
 
 
-@pytest.mark.usefixtures("quick_compile")
 def test_derivatives_match_finite_differences(rng):
     """Both modes, to second order, in the cost and in γ."""
     with jax.enable_x64():
@@ -128,7 +127,6 @@ def test_float64_keeps_its_precision(rng):
         chex.assert_trees_all_close(value_and_gradient(cost, gamma=0.3), brute_force(cost, 0.3), rtol=1e-12)
 
 
-@pytest.mark.usefixtures("quick_compile")
 def test_second_derivatives_ignore_padding_and_closed_cells(rng):
     cost = rng.random((3, 4), np.float32)
     cost[0, 2] = np.inf
@@ -142,7 +140,6 @@ def test_second_derivatives_ignore_padding_and_closed_cells(rng):
 
 
 @both_implementations
-@pytest.mark.usefixtures("quick_compile")
 def test_padding_with_nan_changes_nothing(rng, implementation):
     matrices = [rng.random(shape, np.float32) for shape in [(1, 1), (3, 2), (8, 5)]]
     batch, lengths = padded(matrices, (8, 5))
@@ -168,7 +165,6 @@ def test_chained_matrices_do_not_touch(rng):
 
 
 @both_implementations
-@pytest.mark.usefixtures("quick_compile")
 def test_infinite_costs_close_cells_and_nan_is_not_lost(implementation):
     cost = np.ones((3, 3, 3), np.float32)
     cost[0] = np.where(np.eye(3), 1, np.inf)
@@ -204,7 +200,6 @@ def test_extreme_scales_stay_finite_and_conserve_probability(rng, implementation
         ((25, 90), 3, "pallas"),
     ],
 )
-@pytest.mark.usefixtures("quick_compile")
 def test_band_closes_the_cells_far_from_the_slanted_line(rng, shape, band, implementation):
     cost = rng.random((2, *shape), np.float32)
     values, gradients = value_and_gradient(cost, band=band, implementation=implementation)
@@ -225,7 +220,6 @@ def test_band_follows_each_example_of_a_batch(rng, band, implementation):
 
 
 @pytest.mark.parametrize("ragged", [False, True])
-@pytest.mark.usefixtures("quick_compile")
 def test_band_cuts_scratch_memory_in_proportion(ragged):
     def scratch(band):
         def function(cost, lengths):
@@ -237,7 +231,6 @@ def test_band_cuts_scratch_memory_in_proportion(ragged):
     assert 2.5 * scratch(8) < scratch(32) < scratch(None) / 4
 
 
-@pytest.mark.usefixtures("quick_compile")
 def test_kernel_matches_the_scan_just_past_a_power_of_two(rng):
     cost = rng.random((130, 200), np.float32)
     options = {"gamma": 0.5, "lengths": (129, 190)}
@@ -257,7 +250,6 @@ def test_program_does_not_grow_with_length():
     assert size(4096) == size(16)
 
 
-@pytest.mark.usefixtures("quick_compile")
 def test_leading_axes_broadcast_lengths_and_may_be_empty(rng):
     cost = rng.random((2, 3, 5, 6), np.float32)
     assert_allclose(soft_dtw(cost, lengths=(4, 2)), soft_dtw(cost[..., :4, :2]), rtol=1e-6)
@@ -286,7 +278,6 @@ def test_bad_arguments_raise(options, message):
         soft_dtw(jnp.zeros((2, 3, 4)), **options)
 
 
-@pytest.mark.usefixtures("quick_compile")
 def test_bad_traced_arguments_give_nan():
     @jax.jit
     def run(gamma, lengths):

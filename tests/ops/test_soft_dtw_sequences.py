@@ -11,8 +11,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from tcjax.ops import soft_dtw, soft_dtw_divergence, soft_dtw_pairwise, squared_distances
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
-
 
 def shaped(*shape):
     return jax.ShapeDtypeStruct(shape, jnp.float32)
