@@ -41,6 +41,10 @@ def grounding_task(recipe: Recipe, out: Path) -> Task:
         else SentenceEncoder(recipe.model.text_encoder)
     )
     corpus = prepare_corpus(splits.train, splits.features, variants, encoder)
+    if validation := splits.validation:
+        # Reading each video now finds a bad one before the first step, not at the first validation.
+        for video in validation.by_video():
+            splits.features.video(video, validation.durations.get(video))
     _describe(recipe, out, splits, corpus, encoder).begin(encoder)
 
     grounder = Grounder(recipe.model)
@@ -64,7 +68,7 @@ def grounding_task(recipe: Recipe, out: Path) -> Task:
         variables,
         loss=functools.partial(grounder_loss, grounder, recipe.loss),
         batches=functools.partial(batches, corpus, recipe.data, recipe.train.batch_size, recipe.seed),
-        validate=functools.partial(validate, splits.validation) if splits.validation else None,
+        validate=functools.partial(validate, validation) if validation else None,
     )
 
 
@@ -80,9 +84,6 @@ def _describe(recipe: Recipe, out: Path, splits: Splits, corpus: Corpus, encoder
         return digest([(q.video, annotations.durations.get(q.video), q.sentence, q.windows) for q in queries])
 
     features, validation = splits.features, splits.validation
-    # Reading each validation video now finds a bad one before the first step, not at the first validation.
-    for video in validation.by_video() if validation else ():
-        features.video(video, validation.durations.get(video) if validation else None)
     inputs = {
         "training annotations": contents(splits.train),
         "training features": corpus.features_fingerprint,
