@@ -10,8 +10,17 @@ import tcjax
 from tcjax.errors import InputError
 
 _COMMANDS = {
-    "train": "train a grounder from a recipe",
-    "eval": "score a run or a file of predictions",
+    "ground": "find when each sentence happens in a video",
+    "verify": "check whether a sentence happens within a span",
+    "align": "put an ordered list of steps on a video's timeline",
+    "search": "rank a folder of videos for a sentence or a paragraph",
+    "ask": "put a question about a video to a Video-LLM",
+    "generate": "make a video from a timeline of prompts",
+    "extract": "turn videos or timed text into features",
+    "train": "train or tune a model from a recipe",
+    "eval": "score a model or a file of predictions",
+    "analyze": "measure where a model's attention goes, and what that predicts",
+    "export": "write a tuned run's adapters in PEFT's format",
     "check": "audit annotations and features before training on them",
     "probes": "make event-order questions, shifts or VTune pairs from annotations",
 }
@@ -25,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 0
     if name in ("-h", "--help"):
         print("usage: tcjax COMMAND [--help]\n")
-        print("\n".join(f"  {command:8}{purpose}" for command, purpose in _COMMANDS.items()))
+        print("\n".join(f"  {command:10}{purpose}" for command, purpose in _COMMANDS.items()))
         return 0
     _log_to_stderr()
     try:

@@ -1,6 +1,7 @@
 """A video as models receive it."""
 
 import dataclasses
+from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -20,6 +21,7 @@ class Video:
         clip_seconds: The time that one row covers. Left out, the rows divide the duration evenly.
         swap: Two spans whose frames have changed places, for a model that decodes the video itself: it reads
             its frames at `source_times`. Evaluation withholds it where `features` already reflect it.
+        path: The video file, for a model that decodes it.
     """
 
     id: str
@@ -27,6 +29,7 @@ class Video:
     features: Float[np.ndarray, "clips width"] | None = None
     clip_seconds: float | None = None
     swap: tuple[Span, Span] | None = None
+    path: Path | None = None
 
     @property
     def row_seconds(self) -> float:

@@ -1,0 +1,56 @@
+"""The optional part of the model protocol: showing attention, and answering with it redirected."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from tcjax.timeline.protocol import Grounding, Model
+from tcjax.timeline.questions import OrderQuestion
+from tcjax.timeline.video import Video
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Attention:
+    """How the tokens of one event's sentence attend to a video.
+
+    Attributes:
+        weights: Summed within each timestamp. A row adds up to at most 1; the rest of it went to text.
+        times: The start and end of each timestamp, in seconds.
+    """
+
+    weights: Float[np.ndarray, "layers heads tokens times"]
+    times: Float[np.ndarray, "times 2"]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Intervention:
+    """In `heads`, the event's tokens move the share `alpha` of their attention on the video to `target`.
+
+    `target` adds up to 1 over the timestamps of `Attention.times`. Each row keeps its total on the video.
+    """
+
+    heads: Bool[np.ndarray, "layers heads"]
+    alpha: float
+    target: Float[np.ndarray, " times"]
+
+
+@runtime_checkable
+class AttentiveModel(Model, Protocol):
+    """A model that `tcjax analyze` can look into."""
+
+    def attend(self, video: Video, sentences: Sequence[str]) -> Sequence[Attention]:
+        """The attention of each sentence's tokens while the model grounds it."""
+        ...
+
+    def attend_order(self, video: Video, questions: Sequence[OrderQuestion]) -> Sequence[Sequence[Attention]]:
+        """For each question, the attention of its first and of its second event while the model answers."""
+        ...
+
+    def ground_redirected(
+        self, video: Video, sentences: Sequence[str], interventions: Sequence[Intervention]
+    ) -> Sequence[Grounding]:
+        """`ground`, with one intervention for each sentence."""
+        ...
