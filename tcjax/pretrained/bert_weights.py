@@ -1,16 +1,12 @@
 """Reads a Hugging Face BERT checkpoint into the parameters of `Bert`."""
 
 import json
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import safetensors
-import safetensors.numpy
-
 from tcjax.errors import InputError
 from tcjax.pretrained.bert import BertConfig
+from tcjax.pretrained.weights import Weights
 
 
 def read_config(path: Path) -> BertConfig:
@@ -38,44 +34,29 @@ def read_config(path: Path) -> BertConfig:
 
 def read_params(path: Path, config: BertConfig) -> dict[str, Any]:
     """Reads a `model.safetensors` as float32."""
-    try:
-        stored = safetensors.numpy.load_file(path)
-        weights = {name.removeprefix("bert."): value.astype(np.float32) for name, value in stored.items()}
-        return _convert(weights, config)
-    except safetensors.SafetensorError as error:
-        raise InputError(f"{path}: damaged weights: {error}") from error
-    except KeyError as error:
-        raise InputError(f"{path}: the tensor {error} is missing") from error
+    weights, width = Weights(path), config.width
+    if "bert.embeddings.word_embeddings.weight" in weights:
+        weights = weights.under("bert")
+    heads = (config.heads, width // config.heads)
 
-
-def _convert(weights: Mapping[str, np.ndarray], config: BertConfig) -> dict[str, Any]:
-    heads = (config.heads, config.width // config.heads)
-
-    def norm(name: str) -> dict[str, np.ndarray]:
-        return {"scale": weights[f"{name}.weight"], "bias": weights[f"{name}.bias"]}
-
-    def dense(name: str, inputs: tuple[int, ...], outputs: tuple[int, ...] = (-1,)) -> dict[str, np.ndarray]:
-        kernel = weights[f"{name}.weight"].T.reshape(*inputs, *outputs)
-        return {"kernel": kernel, "bias": weights[f"{name}.bias"].reshape(outputs)}
-
-    def layer(name: str) -> dict[str, Any]:
+    def layer(weights: Weights) -> dict[str, Any]:
         attention = {
-            part: dense(f"{name}.attention.self.{part}", (config.width,), heads)
-            for part in ("query", "key", "value")
+            part: weights.dense(f"attention.self.{part}", width, heads) for part in ("query", "key", "value")
         }
         return {
-            "attention": {**attention, "out": dense(f"{name}.attention.output.dense", heads)},
-            "attention_norm": norm(f"{name}.attention.output.LayerNorm"),
-            "mlp_in": dense(f"{name}.intermediate.dense", (config.width,)),
-            "mlp_out": dense(f"{name}.output.dense", (config.mlp_width,)),
-            "mlp_norm": norm(f"{name}.output.LayerNorm"),
+            "attention": {**attention, "out": weights.dense("attention.output.dense", heads, width)},
+            "attention_norm": weights.norm("attention.output.LayerNorm", width),
+            "mlp_in": weights.dense("intermediate.dense", width, config.mlp_width),
+            "mlp_out": weights.dense("output.dense", config.mlp_width, width),
+            "mlp_norm": weights.norm("output.LayerNorm", width),
         }
 
-    # A single sentence has token type 0 throughout, so that embedding folds into the positions.
-    first_type = weights["embeddings.token_type_embeddings.weight"][0]
+    embeddings = weights.under("embeddings")
+    positions = embeddings.read("position_embeddings.weight", (config.max_tokens, width))
     return {
-        "words": {"embedding": weights["embeddings.word_embeddings.weight"]},
-        "positions": weights["embeddings.position_embeddings.weight"] + first_type,
-        "embedding_norm": norm("embeddings.LayerNorm"),
-        **{f"layer_{index}": layer(f"encoder.layer.{index}") for index in range(config.layers)},
+        "words": {"embedding": embeddings.read("word_embeddings.weight", (config.vocabulary_size, width))},
+        # A single sentence has token type 0 throughout, so that embedding folds into the positions.
+        "positions": positions + embeddings.read("token_type_embeddings.weight")[0],
+        "embedding_norm": embeddings.norm("LayerNorm", width),
+        **{f"layer_{i}": layer(weights.under(f"encoder.layer.{i}")) for i in range(config.layers)},
     }

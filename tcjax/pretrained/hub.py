@@ -1,29 +1,81 @@
 """Finds a pretrained model's files, in a folder or on the Hugging Face hub."""
 
+import json
 from collections.abc import Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from typing import Any
 
+import tokenizers
+
+from tcjax.data import fields, files
 from tcjax.errors import InputError
+from tcjax.pretrained.weights import Weights, shard_names
 
 
-def model_folder(name: str | Path, files: Sequence[str]) -> Path:
-    """A local folder with the `files` of a model. The network is used only if the cache lacks some."""
-    folder = Path(name)
-    if not folder.is_dir():
-        folder = _download(str(name), files)
+def model_folder(name: str | Path, files: Sequence[str], optional: Sequence[str] = ()) -> Path:
+    """A local folder with the `files` of a model, which may lie in subfolders.
+
+    The network is used only if the cache lacks some; those of the `optional` files that exist come with them.
+    """
+    folder = _local(name, files) or _download(str(name), [*files, *optional])
     if missing := [file for file in files if not (folder / file).is_file()]:
         raise InputError(f"{name}: the model has no {', '.join(missing)}")
     return folder
+
+
+def weights(name: str | Path, stem: str = "model") -> Weights:
+    """The checkpoint `STEM.safetensors`, or else the shards of `STEM.safetensors.index.json`."""
+    whole, index = f"{stem}.safetensors", f"{stem}.safetensors.index.json"
+    folder = _local(name, [whole]) or _local(name, [index]) or _download(str(name), [whole, index])
+    if (folder / whole).is_file():
+        return Weights(folder / whole)
+    if not (folder / index).is_file():
+        raise InputError(f"{name}: the model has no {whole}; tcjax reads weights in no other format")
+    shards = [str(PurePosixPath(stem).with_name(shard)) for shard in shard_names(folder / index)]
+    return Weights(model_folder(name, [index, *shards]) / index)
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """A model's `config.json`, or another of its settings files."""
+    content = files.read_text(path)
+    with fields.at(path):
+        try:
+            return fields.record(json.loads(content))
+        except (json.JSONDecodeError, RecursionError) as error:
+            raise InputError(f"not JSON ({error})") from None
+
+
+def read_tokenizer(path: Path) -> tokenizers.Tokenizer:
+    """A `tokenizer.json`, set neither to pad nor to cut."""
+    try:
+        tokenizer = tokenizers.Tokenizer.from_file(str(path))
+    except Exception as error:  # tokenizers raises nothing narrower
+        raise InputError(f"{path}: not a tokenizer: {error}") from error
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    return tokenizer
+
+
+def _local(name: str | Path, files: Sequence[str]) -> Path | None:
+    """The folder `name`, or the model's snapshot in the hub's cache if that holds all of `files`."""
+    if Path(name).is_dir():
+        return Path(name)
+    import huggingface_hub as hub
+
+    try:
+        cached = [hub.try_to_load_from_cache(str(name), file) for file in files]
+    except (OSError, ValueError):  # not a name on the hub, which the download will report
+        return None
+    if not all(isinstance(path, str) for path in cached):
+        return None
+    return Path(str(cached[0])).parents[files[0].count("/")]
 
 
 def _download(name: str, files: Sequence[str]) -> Path:
     import huggingface_hub as hub
 
     try:
-        cached = [hub.try_to_load_from_cache(name, file) for file in files]
-        if all(isinstance(path, str) for path in cached):
-            return Path(str(cached[0])).parent
         return Path(hub.snapshot_download(name, allow_patterns=list(files)))
-    except (OSError, ValueError) as error:
-        cause = str(error).strip().partition("\n")[0]
+    except Exception as error:  # the hub, its HTTP client and its storage each raise types of their own
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
         raise InputError(f"{name}: not a folder, and it could not be downloaded: {cause}") from error

@@ -9,7 +9,6 @@ from pathlib import Path
 import cachetools
 import jax
 import numpy as np
-import tokenizers
 from jaxtyping import Float
 
 from tcjax.errors import InputError
@@ -32,12 +31,7 @@ class SentenceEncoder:
     def __init__(self, name: str | Path) -> None:
         self._folder = hub.model_folder(name, _FILES)
         self._model = Bert(bert_weights.read_config(self._folder / "config.json"))
-        try:
-            self._tokenizer = tokenizers.Tokenizer.from_file(str(self._folder / "tokenizer.json"))
-        except Exception as error:  # tokenizers raises nothing narrower
-            raise InputError(f"{self._folder / 'tokenizer.json'}: not a tokenizer: {error}") from error
-        self._tokenizer.no_padding()
-        self._tokenizer.no_truncation()
+        self._tokenizer = hub.read_tokenizer(self._folder / "tokenizer.json")
         self._recent: cachetools.LRUCache = cachetools.LRUCache(maxsize=4096)
 
     @property
