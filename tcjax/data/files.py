@@ -4,6 +4,7 @@ import collections
 import contextlib
 import json
 import re
+import secrets
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -83,20 +84,27 @@ def json_lines(entries: Iterable[Record]) -> Iterator[str]:
     return (json.dumps(entry, allow_nan=False) + "\n" for entry in entries)
 
 
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A draft to write, which becomes `path` if the block succeeds. Until then an earlier file stays."""
+    with file_errors(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_name(f".{path.name[:40]}.{secrets.token_hex(4)}.draft")
+        try:
+            yield draft
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
 def write_text(path: Path, pieces: Iterable[str]) -> None:
     """Writes a UTF-8 file. An interruption leaves an earlier file of that name as it was."""
     with file_errors(path):
         if path.is_symlink() or (path.exists() and not path.is_file()):  # such as /dev/stdout
             path.write_text("".join(pieces), encoding="utf-8")
             return
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(f".{path.name}.draft")
-        try:
-            with draft.open("w", encoding="utf-8") as file:
-                file.writelines(pieces)
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+    with replacing(path) as draft, draft.open("w", encoding="utf-8") as file:
+        file.writelines(pieces)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> Record:
