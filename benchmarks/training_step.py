@@ -23,9 +23,10 @@ from tcjax.data.example import Example
 from tcjax.models.config import GrounderConfig
 from tcjax.models.grounder import Grounder
 from tcjax.runtime import keep_freed_memory
-from tcjax.training.loop import Task, train
-from tcjax.training.objective import LossConfig, grounder_loss
+from tcjax.training.grounding.objective import LossConfig, grounder_loss
+from tcjax.training.loop import train
 from tcjax.training.step import Stepper, TrainConfig
+from tcjax.training.tasks import Task
 
 SENTENCES, TOKENS, WIDTH, KINDS = 6, 16, 256, 32
 MEANINGS = np.random.default_rng(0).standard_normal((KINDS, WIDTH), np.float32)
@@ -70,7 +71,6 @@ def throughput(model: GrounderConfig, data_root: Path | None, steps: int) -> Non
 
     with tempfile.TemporaryDirectory() as folder:
         if data_root:
-            from tcjax.training.grounding import grounding_task
             from tcjax.training.recipe import read_recipe
 
             recipe = read_recipe(Path("cooking"))
@@ -79,7 +79,7 @@ def throughput(model: GrounderConfig, data_root: Path | None, steps: int) -> Non
                 data=dataclasses.replace(recipe.data, root=data_root),
                 model=dataclasses.replace(recipe.model, dtype=model.dtype),
             )
-            task = grounding_task(recipe, Path(folder))
+            task = recipe.prepare(Path(folder))
         else:
             task = planted_task(model, config.batch_size, 150)
 
@@ -111,7 +111,7 @@ def growth(model: GrounderConfig, lengths: Sequence[int]) -> None:
     print(f"One video a device, with {SENTENCES} sentences and {SENTENCES} questions")
     print("   clips  step, ms  µs a clip  scratch, MB  kB a clip  compile, s")
     for clips in lengths:
-        batch, began = planted_batch(videos, clips, 0), time.perf_counter()
+        batch, began = stepper.layout.assemble(planted_batch(videos, clips, 0)), time.perf_counter()
         step = stepper.step.lower(state, batch).compile()
         compiling, times = time.perf_counter() - began, []
         for _ in range(7):

@@ -1,6 +1,7 @@
 """Groups videos by length and turns them into an endless, reproducible sequence of batches."""
 
 import functools
+import sys
 from collections.abc import Iterator, Sequence
 
 import grain
@@ -30,23 +31,34 @@ def bucket_lengths(lengths: Sequence[int], most: int) -> list[int]:
     return buckets
 
 
-def batches(corpus: Corpus, config: DataConfig, batch_size: int, seed: int, start: int) -> Iterator[Example]:
-    """The batches of steps `start`, `start + 1`, and so on.
+def batches(
+    corpus: Corpus, config: DataConfig, batch_size: int, seed: int, start: int, rows: range | None = None
+) -> Iterator[Example]:
+    """The batches of steps `start`, `start + 1`, and so on; or only their `rows`, reading nothing else.
 
-    A batch depends only on the seed and its step, so resuming needs no saved position.
+    An example depends only on the seed, its step and its row. So resuming needs no saved position, and the
+    hosts' rows make up the same batch however many hosts there are.
     """
     sampler = Sampler(corpus, config)
     lengths = [timeline.clips for timeline in corpus.timelines]
     buckets = bucket_lengths(lengths, config.buckets)
     homes = np.searchsorted(buckets, lengths)
-    streams = [
+    examples = [
         grain.MapDataset.source(np.flatnonzero(homes == bucket).tolist())
         .seed(int(np.random.SeedSequence([seed, bucket]).generate_state(1)[0]))
         .shuffle()
         .repeat()
         .random_map(functools.partial(sampler, length=length))
-        .batch(batch_size)
         for bucket, length in enumerate(buckets)
+    ]
+    streams = [
+        grain.MapDataset.range(sys.maxsize).map(functools.partial(_batch, stream, batch_size, rows))
+        for stream in examples
     ]
     mixed = grain.MapDataset.mix(streams, np.bincount(homes).tolist())
     return iter(mixed[start:].to_iter_dataset(grain.ReadOptions(num_threads=2, prefetch_buffer_size=4)))
+
+
+def _batch(examples: grain.MapDataset, size: int, rows: range | None, number: int) -> Example:
+    drawn = [examples[number * size + row] for row in rows or range(size)]
+    return Example(*map(np.stack, zip(*drawn, strict=True)))

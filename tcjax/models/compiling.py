@@ -1,15 +1,28 @@
-"""`jax.jit` for whole models, which on a CPU can take longer to compile than to train."""
+"""What models tell the compiler: how to compile them, and how their activations are sharded."""
 
 import functools
 from collections.abc import Callable
 from typing import Any
 
 import jax
+from jaxtyping import Array, Shaped
+
+MESH_AXES = ("data", "fsdp")
 
 
 def jit_model(function: Callable[..., Any], **options: Any) -> Any:
     """On a CPU, with XLA's older code generator: it compiles these many small fusions a third sooner."""
     return jax.jit(function, compiler_options=_compiler_options(), **options)
+
+
+def split_by_example(x: Shaped[Array, "batch ..."]) -> Shaped[Array, "batch ..."]:
+    """Keeps an activation sharded as the batch is, so that a layer gathers its weights instead.
+
+    Outside a training step there is no mesh, and this does nothing.
+    """
+    if jax.sharding.get_abstract_mesh().axis_names != MESH_AXES:
+        return x
+    return jax.lax.with_sharding_constraint(x, jax.sharding.PartitionSpec(MESH_AXES))
 
 
 @functools.cache

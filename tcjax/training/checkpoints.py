@@ -1,75 +1,191 @@
-"""Orbax checkpoints: the latest training state, and the weights that validated best."""
+"""Orbax checkpoints: the latest training states, and the weights that validated best.
+
+Orbax publishes a checkpoint only once it is whole. A checksum beside it reveals what happens to it later.
+"""
 
 import contextlib
-from collections.abc import Iterator
+import logging
+import re
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
+from etils import epath
+from jaxtyping import PyTree
 
+from tcjax.data.storage import is_remote, located
 from tcjax.errors import InputError
+from tcjax.training import hosts
 from tcjax.training.step import TrainState, Variables
 
+_logger = logging.getLogger(__name__)
 
-def _manager(folder: Path, **options: Any) -> ocp.CheckpointManager:
-    # Orbax writes to a temporary folder and renames it, so a checkpoint is whole or absent.
-    return ocp.CheckpointManager(
-        folder.resolve(),
-        options=ocp.CheckpointManagerOptions(enable_async_checkpointing=False, **options),
-        item_handlers=ocp.StandardCheckpointHandler(),
-    )
+
+class _Best(NamedTuple):
+    step: int
+    score: float | None
 
 
 class Checkpoints:
+    """The checkpoints of one run. All its processes call each method together."""
+
     def __init__(self, run: Path) -> None:
-        self._latest = _manager(run / "latest", max_to_keep=2, cleanup_tmp_directories=True)
-        self._best = _manager(run / "best", max_to_keep=1, cleanup_tmp_directories=True)
+        self._run = epath.Path(located(run).resolve())
+        self._best: _Best | None = None
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._latest.close()
-        self._best.close()
+    @property
+    def has_best(self) -> bool:
+        return self._best is not None
 
     def restore(self, initial: TrainState) -> TrainState:
-        """The latest state, placed as `initial` is; or `initial` itself in a new run."""
-        if (step := self._latest.latest_step()) is None:
-            return initial
-        with _reading(self._latest.directory / str(step)):
-            return self._latest.restore(step, args=ocp.args.StandardRestore(initial))
+        """The latest whole state, placed as `initial` is; or `initial` itself in a new run."""
+        latest = self._newest_whole("latest", initial, essential=True)
+        if best := self._newest_whole("best", initial.averaged, essential=False):
+            self._best = _Best(best.step, best.notes["score"])
+        return latest.tree if latest else initial
 
-    def save(self, step: int, state: TrainState) -> None:
-        self._latest.save(step, args=ocp.args.StandardSave(state))
+    def save(self, state: TrainState) -> None:
+        self._write("latest", int(state.step), state, keep=2)
 
     def offer(self, step: int, variables: Variables, score: float | None) -> bool:
         """Keeps the weights if they score at least as well as any so far, or if there is no score."""
-        if (kept := self._best.latest_step()) is not None:
-            best = self._best.metadata(kept).custom_metadata["score"]
-            if kept >= step or (score is not None and best is not None and score < best):
+        if best := self._best:
+            worse = score is not None and best.score is not None and score < best.score
+            if worse or step <= best.step:  # a resumed run repeats the validations since its checkpoint
                 return False
-        self._best.save(step, args=ocp.args.StandardSave(variables), custom_metadata={"score": score})
+        self._write("best", step, variables, keep=1, score=score)
+        self._best = _Best(step, score)
         return True
+
+    def _write(self, kind: str, step: int, tree: PyTree, *, keep: int, **notes: float | None) -> None:
+        metadata = {**notes, "checksum": sum(hosts.gather(_checksum(tree))) % 2**64}
+        options = ocp.CheckpointManagerOptions(
+            max_to_keep=keep, enable_async_checkpointing=False, cleanup_tmp_directories=True
+        )
+        try:
+            with _quiet(), ocp.CheckpointManager(self._run / kind, options=options) as manager:
+                manager.save(step, args=ocp.args.StandardSave(tree), custom_metadata=metadata)
+        except (OSError, ValueError) as error:  # TensorStore reports what the system said as a ValueError
+            raise InputError(
+                f"{self._run / kind}: step {step} could not be saved: {_cause(error)}. "
+                "The earlier checkpoints are whole, and the same command resumes from them"
+            ) from error
+
+    def _newest_whole(self, kind: str, like: PyTree, *, essential: bool) -> "_Stored | None":
+        """Damaged checkpoints that are newer are set aside, so that their steps can be written again."""
+        damage, found = {}, None
+        for step in hosts.gather(_steps(self._run / kind))[0]:
+            folder, stored, fault = self._run / kind / str(step), None, None
+            try:
+                stored = _read(folder, like)
+            except InputError as error:
+                fault = str(error)
+            faults, sums = zip(*hosts.gather((fault, _checksum(stored and stored.tree))), strict=True)
+            if stored and not any(faults) and stored.matches(sum(sums)):
+                found = stored
+                break
+            damage[step] = next(filter(None, faults), _mismatch(folder))
+
+        if damage and essential and not found:
+            raise InputError(
+                f"{damage[max(damage)]}. No earlier one is whole; remove {self._run / kind} to start again"
+            )
+        for step, fault in damage.items():
+            aside = self._run / f"damaged-{kind}-{step}"
+            sequel = f"Falling back to step {found.step}" if found else "The next validation replaces it"
+            _logger.warning("%s. %s; the damaged one is now %s", fault, sequel, aside.name)
+            hosts.on_first(lambda: _move(self._run / kind / str(step), aside))  # noqa: B023 (called at once)
+        return found
 
 
 def best_variables(run: Path) -> Variables:
     """The best weights of a run, as NumPy arrays, whatever devices wrote them."""
-    steps = ocp.utils.checkpoint_steps((run / "best").resolve()) if (run / "best").is_dir() else []
-    if not steps:
+    home = epath.Path(located(run).resolve()) / "best"
+    if not (steps := _steps(home)):
         raise InputError(f"{run}: training has not reached its first validation, so there are no weights yet")
-    step = max(steps)
-    with _reading(run / "best" / str(step)), _manager(run / "best", create=False) as reader:
-        layout = reader.item_metadata(step).tree
-        as_numpy = jax.tree.map(lambda leaf: np.empty(leaf.shape, leaf.dtype), layout)
-        return reader.restore(step, args=ocp.args.StandardRestore(as_numpy))
+    stored = _read(home / str(steps[0]))
+    if not stored.matches(_checksum(stored.tree)):
+        raise InputError(_mismatch(home / str(steps[0])))
+    return stored.tree
+
+
+class _Stored(NamedTuple):
+    step: int
+    tree: PyTree
+    notes: Mapping[str, Any]
+
+    def matches(self, checksum: int) -> bool:
+        return self.notes.get("checksum") in (None, checksum % 2**64)  # a checkpoint need not have one
+
+
+def _steps(home: epath.Path) -> list[int]:
+    """Newest first. Object storage has no renaming, so there a finished checkpoint is one with a mark."""
+    folders = [entry for entry in home.iterdir() if entry.name.isdecimal()] if home.is_dir() else []
+    if is_remote(str(home)):
+        folders = [folder for folder in folders if (folder / "commit_success.txt").exists()]
+    return sorted((int(folder.name) for folder in folders), reverse=True)
+
+
+def _read(folder: epath.Path, like: PyTree | None = None) -> _Stored:
+    """Reads this process's shards alone, so that one which meets damage leaves no other waiting for it."""
+    me = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(primary_host=me, active_processes={me})
+    handler = ocp.CompositeCheckpointHandler(
+        composite_options=ocp.CompositeOptions(multiprocessing_options=alone),
+        default=ocp.StandardCheckpointHandler(multiprocessing_options=alone),
+    )
+    try:
+        with _quiet(), ocp.Checkpointer(handler, multiprocessing_options=alone) as reader:
+            metadata = reader.metadata(folder)
+            if like is None:
+                layout = metadata.item_metadata["default"].tree
+                like = jax.tree.map(lambda leaf: np.empty(leaf.shape, leaf.dtype), layout)
+            tree = reader.restore(folder, args=ocp.args.Composite(default=ocp.args.StandardRestore(like)))
+    except Exception as error:  # Orbax and TensorStore raise a bare Exception for a damaged file
+        raise InputError(f"{folder}: the checkpoint is damaged: {_cause(error)}") from error
+    return _Stored(int(folder.name), tree["default"], metadata.custom_metadata or {})
+
+
+def _checksum(tree: PyTree) -> int:
+    """The sum of the values' bit patterns that this process holds first. No sharding changes the total."""
+    total = 0
+    for leaf in jax.tree.leaves(tree):
+        sharded = isinstance(leaf, jax.Array)
+        parts = (
+            [shard.data for shard in leaf.addressable_shards if not shard.replica_id] if sharded else [leaf]
+        )
+        total += sum(int(np.asarray(part).view(f"u{part.dtype.itemsize}").sum(dtype="u8")) for part in parts)
+    return total
+
+
+def _mismatch(folder: epath.Path) -> str:
+    return f"{folder}: the checkpoint is damaged: its values do not match their checksum"
+
+
+def _move(folder: epath.Path, target: epath.Path) -> None:
+    target.rmtree(missing_ok=True)
+    folder.rename(target)
+
+
+def _cause(error: BaseException) -> str:
+    """The system's own words where the error holds them, or else its first line."""
+    text = getattr(error, "strerror", None) or str(error)
+    system = re.search(r"OS error \d+: (?:E[A-Z]+ )?([^\]\[]+)", text)
+    return (system[1] if system else text).partition("\n")[0][:200].strip(" .")
 
 
 @contextlib.contextmanager
-def _reading(folder: object) -> Iterator[None]:
+def _quiet() -> Iterator[None]:
+    """Orbax logs a traceback for each failure that we go on to report in one line."""
+    loggers = [logging.getLogger(name) for name in ("absl", "asyncio")]
+    levels = [logger.level for logger in loggers]
+    for logger in loggers:
+        logger.setLevel(logging.CRITICAL)
     try:
         yield
-    except Exception as error:  # Orbax and TensorStore raise a bare Exception for a damaged file
-        cause = str(error).partition("\n")[0][:200]
-        raise InputError(f"{folder}: the checkpoint is damaged: {cause}") from error
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)

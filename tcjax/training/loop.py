@@ -1,81 +1,75 @@
 """The one training loop. It knows no model and no data set, only a `Task`."""
 
-import dataclasses
 import logging
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
 
 from tcjax.errors import InputError
 from tcjax.training.checkpoints import Checkpoints
-from tcjax.training.logs import Log
-from tcjax.training.step import Loss, Metrics, Stepper, TrainConfig, TrainState, Variables
+from tcjax.training.logs import open_log
+from tcjax.training.sharding import MeshConfig
+from tcjax.training.step import Metrics, Stepper, TrainConfig, TrainState, Variables
+from tcjax.training.stopping import StopRequests
+from tcjax.training.tasks import Task
 
 _logger = logging.getLogger(__name__)
 
 
-@dataclasses.dataclass(frozen=True)
-class Task:
-    """What to train.
+def train(
+    task: Task, config: TrainConfig, run: Path, *, seed: int = 0, mesh: MeshConfig | None = None
+) -> TrainState:
+    """Trains to `config.steps`, from the latest whole checkpoint in `run` if there is one.
 
-    Attributes:
-        variables: The initial collections, with "params" among them.
-        loss: From variables, a batch and a key to the loss and the values to log.
-        batches: From a step to the batches of that step and the following ones.
-        validate: From variables to named scores.
-        goal: The score that the best checkpoint maximises.
+    On SIGTERM or Ctrl-C it finishes the step, saves, and raises `SystemExit`.
     """
+    stepper, checkpoints = Stepper(task.loss, config, mesh), Checkpoints(run)
+    state = checkpoints.restore(stepper.start(task.variables, seed))
+    frozen = stepper.layout.place(task.frozen)
+    if (start := int(state.step)) >= config.steps:
+        _logger.info("%s is already trained to step %d", run, start)
+        if not checkpoints.has_best:
+            _validate(task, state, frozen, checkpoints)
+        return state
+    if start:
+        _logger.info("Resuming from step %d", start)
 
-    variables: Variables
-    loss: Loss
-    batches: Callable[[int], Iterator[Any]]
-    validate: Callable[[Variables], Mapping[str, float]] | None = None
-    goal: str = "miou"
+    with open_log(run, start=start, steps=config.steps) as log, StopRequests() as stop:
+        batches, recent, waited, since = task.batches(start), list[Metrics](), 0.0, time.perf_counter()
+        for step in range(start + 1, config.steps + 1):
+            asked = time.perf_counter()
+            rows = next(batches)
+            waited += time.perf_counter() - asked
+            state, metrics = stepper.step(state, stepper.layout.assemble(rows), frozen)
+            recent.append(metrics)
+            # One step may be in flight while the next is prepared; more would only hold memory.
+            jax.block_until_ready(recent[-2:-1])
+            log.advance()
 
-
-def train(task: Task, config: TrainConfig, run: Path, *, seed: int = 0) -> TrainState:
-    """Trains to `config.steps`, from the latest checkpoint in `run` if there is one."""
-    stepper = Stepper(task.loss, config)
-    with Checkpoints(run) as checkpoints:
-        state = checkpoints.restore(stepper.start(task.variables, seed))
-        if (start := int(state.step)) >= config.steps:
-            _logger.info("%s is already trained to step %d", run, start)
-            return state
-        if start:
-            _logger.info("Resuming from step %d", start)
-
-        with Log(run, start=start, steps=config.steps) as log:
-            batches, recent, waited, since = task.batches(start), list[Metrics](), 0.0, time.perf_counter()
-            for step in range(start + 1, config.steps + 1):
-                asked = time.perf_counter()
-                batch = next(batches)
-                waited += time.perf_counter() - asked
-                state, metrics = stepper.step(state, batch)
-                recent.append(metrics)
-                # One step may be in flight while the next is prepared; more would only hold memory.
-                jax.block_until_ready(recent[-2:-1])
-                log.advance()
-
-                logs, validates, saves = (
-                    step % every == 0 or step == config.steps
-                    for every in (config.log_every, config.validate_every, config.checkpoint_every)
-                )
-                if not (logs or validates or saves):
-                    continue
-                values = _finite_means(recent, step)
-                elapsed = time.perf_counter() - since
-                values |= {"time/step": elapsed / len(recent), "time/data_share": waited / elapsed}
-                if validates:
-                    values |= _validate(task, state, step, checkpoints)
-                log.write(step, values)
-                if saves:
-                    checkpoints.save(step, state)
-                recent, waited, since = [], 0.0, time.perf_counter()
+            stops = stop.due(step) and step < config.steps
+            logs, validates, saves = (
+                step % every == 0 or step == config.steps
+                for every in (config.log_every, config.validate_every, config.checkpoint_every)
+            )
+            if not (logs or validates or saves or stops):
+                continue
+            values = _finite_means(recent, step)
+            elapsed = time.perf_counter() - since
+            values |= {"time/step": elapsed / len(recent), "time/data_share": waited / elapsed}
+            if validates:
+                values |= _validate(task, state, frozen, checkpoints)
+            log.write(step, values)
+            if saves or stops:
+                log.sync()  # first, so that the log reaches at least as far as any checkpoint
+                checkpoints.save(state)
+            if stops:
+                _logger.info("Stopped and saved at step %d; the same command resumes", step)
+                stop.leave()
+            recent, waited, since = [], 0.0, time.perf_counter()
     return state
 
 
@@ -91,10 +85,11 @@ def _finite_means(recent: Sequence[Metrics], last_step: int) -> dict[str, float]
     return {name: float(np.mean([metrics[name] for metrics in steps])) for name in steps[0]}
 
 
-def _validate(task: Task, state: TrainState, step: int, checkpoints: Checkpoints) -> dict[str, float]:
-    scores = task.validate(state.averaged) if task.validate else {}
+def _validate(task: Task, state: TrainState, frozen: Variables, checkpoints: Checkpoints) -> dict[str, float]:
+    step = int(state.step)
+    scores = task.validate({**frozen, **state.averaged}) if task.validate else {}
     best = checkpoints.offer(step, state.averaged, scores[task.goal] if scores else None)
     if scores:
-        summary = ", ".join(f"{name} {value:.1f}" for name, value in scores.items())
+        summary = ", ".join(f"{name} {value:.3g}" for name, value in scores.items())
         _logger.info("Step %d, validation: %s%s", step, summary, " (best so far)" if best else "")
     return {f"validation/{name}": value for name, value in scores.items()}

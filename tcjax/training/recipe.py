@@ -1,4 +1,4 @@
-"""A recipe is everything that decides a training run: typed dataclasses, read from TOML."""
+"""Reads recipes from TOML into typed dataclasses, and turns them back into plain values."""
 
 import dataclasses
 import difflib
@@ -10,28 +10,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from tcjax.data.config import DataConfig
+from tcjax.data.storage import located
 from tcjax.errors import InputError
-from tcjax.models.config import GrounderConfig
-from tcjax.settings import check_range
-from tcjax.training.objective import LossConfig
-from tcjax.training.step import TrainConfig
+from tcjax.training.tasks import Recipe, recipe_type
 
 VERSION = 1
 SHIPPED = Path(__file__).parents[1] / "recipes"
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Recipe:
-    seed: int = 0
-    """For the initial weights, the order of the data and all noise."""
-    data: DataConfig = dataclasses.field(default_factory=DataConfig)
-    model: GrounderConfig = dataclasses.field(default_factory=GrounderConfig)
-    loss: LossConfig = dataclasses.field(default_factory=LossConfig)
-    train: TrainConfig = dataclasses.field(default_factory=TrainConfig)
-
-    def __post_init__(self) -> None:
-        check_range(self, "seed", high=2**32 - 1)
 
 
 def read_recipe(path: Path) -> Recipe:
@@ -40,7 +24,7 @@ def read_recipe(path: Path) -> Recipe:
     if not path.is_file() and str(path.parent) in (".", "configs") and shipped.is_file():
         path = shipped
     try:
-        return from_plain(tomllib.loads(path.read_text("utf-8-sig")))
+        return from_plain(tomllib.loads(located(path).read_bytes().decode("utf-8-sig")))
     except OSError as error:
         names = ", ".join(sorted(file.stem for file in SHIPPED.glob("*.toml")))
         raise InputError(f"{path}: {error.strerror}; the shipped recipes are {names}") from error
@@ -53,18 +37,20 @@ def from_plain(values: Mapping[str, Any]) -> Recipe:
     values = dict(values)
     if (version := values.pop("version", 1)) != VERSION:
         raise InputError(f"the recipe has version {version!r}, and this tcjax reads version {VERSION}")
-    return _typed(values, Recipe, "")
+    kind = recipe_type(values.pop("task", "grounding"))
+    return _section(values, kind, "")
 
 
 def to_plain(recipe: Recipe) -> dict[str, Any]:
     """The inverse of `from_plain`, in the types of JSON."""
-    return {"version": VERSION, **json.loads(json.dumps(dataclasses.asdict(recipe), default=str))}
+    settings = json.dumps(dataclasses.asdict(recipe), default=lambda path: str(located(path)))
+    return {"version": VERSION, "task": recipe.task, **json.loads(settings)}
 
 
 def _typed(value: Any, kind: Any, name: str) -> Any:
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if dataclasses.is_dataclass(kind) and isinstance(value, dict):
-        return _section(value, kind, f"{name}." if name else "")
+        return _section(value, kind, f"{name}.")
     if origin is types.UnionType:  # always `X | None`
         return None if value is None else _typed(value, arguments[0], name)
     if origin is tuple:
@@ -79,7 +65,8 @@ def _typed(value: Any, kind: Any, name: str) -> Any:
 
 
 def _section(values: Mapping[str, Any], kind: Any, prefix: str) -> Any:
-    kinds, fields = typing.get_type_hints(kind), {}
+    hints, fields = typing.get_type_hints(kind), {}
+    kinds = {field.name: hints[field.name] for field in dataclasses.fields(kind)}
     for key, value in values.items():
         field = key.replace("-", "_")  # as the flags are spelled
         if field not in kinds:

@@ -1,36 +1,35 @@
-"""A run folder: the recipe, what it was trained on, the text encoder and the weights."""
+"""A run folder: the recipe, what it was trained on, the weights, and whatever else its model needs."""
 
 import dataclasses
 import functools
 import hashlib
 import json
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
 import jax
 
-from tcjax.data import splits
-from tcjax.data.example import Encoder
+from tcjax.data import storage
 from tcjax.data.features import Features
+from tcjax.data.files import file_errors
 from tcjax.errors import InputError
-from tcjax.models.config import LEARNED_WORDS
-from tcjax.models.grounder import Grounder
-from tcjax.models.predictor import Predictor
-from tcjax.models.words import WordEncoder
-from tcjax.pretrained.sentence_encoder import SentenceEncoder
-from tcjax.training import checkpoints
-from tcjax.training.recipe import Recipe, from_plain, to_plain
+from tcjax.training import checkpoints, hosts
+from tcjax.training.recipe import from_plain, to_plain
+from tcjax.training.step import Variables
+from tcjax.training.tasks import Recipe
 
 _logger = logging.getLogger(__name__)
 
+DESCRIPTION, DRAFT = "run.json", "run.json.part"  # the draft also marks a folder whose making was cut short
 _FORMAT, _VERSION = "tcjax-run", 1
 
-# What may differ when a run resumes. Files may move, because their contents are compared instead.
+# What may differ when a run resumes, beside the recipe's own `movable` settings.
 _FREE = {"train.steps", "train.log_every", "train.checkpoint_every", "train.validate_every"}
-_FREE |= {f"data.{name}" for name in ("root", "train", "validation", "evaluation", "durations", "features")}
-_FREE |= {"data.leave_out", "model.text_encoder"}
+_FREE |= {"mesh.data", "mesh.fsdp"}
+
+Writers = Mapping[str, Callable[[Path], None]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,28 +39,31 @@ class Run:
     Attributes:
         path: The folder.
         recipe: With every setting spelled out, so that a later change of a default does not reach it.
-        feature_width: Of the features that it was trained on.
+        inputs: A fingerprint for each kind of input, by a name that a message can use.
+        trained_videos: The ids of the videos that it was trained on.
+        feature_width: Of the features that it was trained on, if it was trained on features.
         feature_encoder: What made them, if their files recorded it.
         clip_seconds: The time that a row covered, if it was known.
-        trained_videos: The ids of the videos that it was trained on.
-        inputs: A fingerprint for each kind of input, by a name that a message can use.
     """
 
     path: Path
     recipe: Recipe
-    feature_width: int
-    feature_encoder: str | None
-    clip_seconds: float | None
-    trained_videos: frozenset[str]
     inputs: Mapping[str, str]
+    trained_videos: frozenset[str] = frozenset()
+    feature_width: int | None = None
+    feature_encoder: str | None = None
+    clip_seconds: float | None = None
 
     @classmethod
     def open(cls, path: str | Path) -> Self:
-        file = Path(path) / "run.json"
-        if not file.is_file():
-            raise InputError(f"{path}: not a run folder, as it has no run.json")
+        path = storage.located(path)
+        file = path / DESCRIPTION
+        with file_errors(file):
+            if not file.is_file():
+                raise InputError(f"{path}: not a run folder, as it has no {DESCRIPTION}")
+            content = file.read_bytes()
         try:
-            stored = json.loads(file.read_bytes())
+            stored = json.loads(content)
             if (found := (stored.pop("format"), stored.pop("version"))) != (_FORMAT, _VERSION):
                 raise InputError(
                     f"it is {found[0]} version {found[1]}, and this tcjax reads version {_VERSION}"
@@ -70,36 +72,52 @@ class Run:
                 "recipe": from_plain(stored["recipe"]),
                 "trained_videos": frozenset(stored["trained_videos"]),
             }
-            return cls(Path(path), **stored)
+            return cls(path, **stored)
         except InputError as error:
             raise InputError(f"{file}: {error}") from error
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{file}: damaged: {error!r}") from error
 
-    def begin(self, encoder: Encoder) -> None:
-        """Creates the folder or, if a run is there, checks that this one continues it."""
-        file, draft = self.path / "run.json", self.path / "run.json.part"
-        if file.exists():
-            self._check_continues(Run.open(self.path))
-        elif self.path.exists() and not draft.exists() and (self.path.is_file() or any(self.path.iterdir())):
-            raise InputError(
-                f"{self.path}: it exists and is not a run; choose a new or empty folder for --out"
-            )
-        self.path.mkdir(parents=True, exist_ok=True)
-        stored = {"format": _FORMAT, "version": _VERSION, **vars(self)}
+    def begin(self, folders: Writers | None = None) -> None:
+        """Creates the run or, if one is there, checks that this one continues it. Every process calls it.
+
+        Args:
+            folders: For each further folder that the model will need, its name and what fills it.
+        """
+        first, *others = hosts.gather({**self._fixed_settings(), **self.inputs})
+        for index, other in enumerate(others, start=1):
+            if differing := [name for name in first if first[name] != other.get(name)]:
+                raise InputError(f"processes 0 and {index} disagree on {', '.join(differing)}")
+        hosts.on_first(lambda: self._write(folders or {}))
+
+    def _write(self, folders: Writers) -> None:
+        path = storage.located(self.path)
+        file, draft = path / DESCRIPTION, path / DRAFT
+        stored = {"format": _FORMAT, "version": _VERSION}
+        stored |= {field.name: getattr(self, field.name) for field in dataclasses.fields(self)[1:]}
         stored |= {"recipe": to_plain(self.recipe), "trained_videos": sorted(self.trained_videos)}
-        del stored["path"]
-        draft.write_text(json.dumps(stored, indent=1) + "\n")
-        if not file.exists():
-            encoder.save(self.path / "text_encoder")
-        draft.replace(file)
+        with file_errors(path):
+            if resumed := file.exists():
+                self._check_continues(Run.open(path))
+            path.mkdir(parents=True, exist_ok=True)
+            draft.write_text(json.dumps(stored, indent=1) + "\n")
+            for name, fill in () if resumed else folders.items():
+                with storage.writing_into(path / name) as folder:
+                    fill(folder)
+            draft.replace(file)
+
+    def _fixed_settings(self) -> dict[str, Any]:
+        free = _FREE | self.recipe.movable
+        return {name: value for name, value in _settings(to_plain(self.recipe)) if name not in free}
 
     def _check_continues(self, old: "Run") -> None:
-        before, after = dict(_settings(to_plain(old.recipe))), dict(_settings(to_plain(self.recipe)))
+        before, after = old._fixed_settings(), self._fixed_settings()
+        if before["task"] != after["task"]:
+            raise InputError(f"{old.path}: it holds a {before['task']} run; choose a new --out")
         changes = [
-            f"{name} was {before[name]} and is now {after[name]}"
-            for name in after
-            if before[name] != after[name] and name not in _FREE
+            f"{name} was {before.get(name)} and is now {value}"
+            for name, value in after.items()
+            if before.get(name) != value
         ]
         changes += [
             f"the {name} changed" for name in self.inputs if self.inputs[name] != old.inputs.get(name)
@@ -109,40 +127,39 @@ class Run:
             changes.append(f"train.steps fell from {steps[0]} to {steps[1]}")
         if changes:
             raise InputError(
-                f"{self.path}: cannot resume: {'; '.join(changes)}. Undo that, or choose a new --out"
+                f"{old.path}: cannot resume: {'; '.join(changes)}. Undo that, or choose a new --out"
             )
         if steps[1] > steps[0]:
             _logger.warning(
                 "train.steps rose from %d to %d, which changes the learning-rate schedule", *steps
             )
 
-    def text_encoder(self) -> Encoder:
-        folder = self.path / "text_encoder"
-        if not folder.is_dir():
-            raise InputError(f"{folder}: missing; copy the whole run folder")
-        return (
-            WordEncoder.load(folder)
-            if self.recipe.model.text_encoder == LEARNED_WORDS
-            else SentenceEncoder(folder)
-        )
+    def folder(self, name: str) -> Path:
+        """One of the folders that `begin` filled, on this machine."""
+        if not (self.path / name).is_dir():
+            raise InputError(f"{self.path / name}: missing; copy the whole run folder")
+        return storage.local_copy(self.path / name)
 
-    def model(self) -> Predictor:
+    def model(self) -> Any:
         """The model that validated best."""
-        return Predictor(Grounder(self.recipe.model), jax.device_put(self._variables), self.text_encoder())
+        return self.recipe.load(self)
 
     @functools.cached_property
-    def _variables(self) -> dict[str, Any]:
+    def variables(self) -> Variables:
+        """The weights that validated best, as NumPy arrays."""
         return checkpoints.best_variables(self.path)
 
     @property
     def fingerprint(self) -> str:
         """A digest of the best weights."""
         return hashlib.sha256(
-            b"".join(leaf.tobytes() for leaf in jax.tree.leaves(self._variables))
+            b"".join(leaf.tobytes() for leaf in jax.tree.leaves(self.variables))
         ).hexdigest()
 
     def check_features(self, features: Features) -> None:
         """Refuses features of another kind than the run was trained on."""
+        if self.feature_width is None:
+            raise InputError(f"{self.path} is a {self.recipe.task} run, which reads no features")
         if features.width != self.feature_width:
             raise InputError(
                 f"{self.path} was trained on rows {self.feature_width} wide, and these are {features.width}"
@@ -154,13 +171,13 @@ class Run:
             )
 
     def evaluation_annotations(self) -> Path:
-        return splits.evaluation_file(self.recipe.data)
+        return self.recipe.evaluation_data().annotations
 
     def evaluation_features(self) -> list[Path]:
-        return splits.feature_paths(self.recipe.data)
+        return list(self.recipe.evaluation_data().features)
 
 
-def load(run_or_name: str | Path) -> Predictor:
+def load(run_or_name: str | Path) -> Any:
     """The best model of a run folder, with `ground`, `verify` and `align`."""
     return Run.open(run_or_name).model()
 

@@ -1,19 +1,21 @@
 """The training state, and the one jitted step that advances it on all devices."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from flax import struct
-from jax.sharding import AxisType, NamedSharding, PartitionSpec
 from jaxtyping import Array, Float, Int, PyTree, UInt32
 
 from tcjax.errors import InputError
-from tcjax.models.compiling import jit_model
+from tcjax.models.compiling import jit_model, split_by_example
 from tcjax.settings import check_range
+from tcjax.training.sharding import Layout, MeshConfig
 
 Variables = dict[str, Any]
 Metrics = dict[str, Float[Array, ""]]
@@ -26,7 +28,9 @@ class TrainConfig:
 
     steps: int = 1000
     batch_size: int = 8
-    """Videos in a step, over all devices."""
+    """Examples in a step, over all devices."""
+    accumulate: int = 1
+    """A step works through its batch in this many parts, to save memory."""
     learning_rate: float = 2e-3
     """The peak of a linear warm-up and a cosine decay."""
     warmup: float = 0.05
@@ -38,11 +42,15 @@ class TrainConfig:
     averaging: float = 0.1
     """The weights that are validated and kept are a moving average over about this share of the steps."""
     log_every: int = 10
+    """Steps between lines of the log."""
     checkpoint_every: int = 200
+    """Steps between checkpoints."""
     validate_every: int = 200
+    """Steps between validations, each of which may replace the best weights."""
 
     def __post_init__(self) -> None:
-        check_range(self, "steps", "batch_size", "log_every", "checkpoint_every", "validate_every", low=1)
+        check_range(self, "steps", "batch_size", "accumulate", low=1)
+        check_range(self, "log_every", "checkpoint_every", "validate_every", low=1)
         check_range(self, "weight_decay")
         check_range(self, "learning_rate", "clip_norm", low=1e-12)
         check_range(self, "warmup", "averaging", high=1)
@@ -63,17 +71,22 @@ class TrainState:
         return {**self.variables, "params": self.average}
 
 
-class Stepper:
-    """Data parallelism: the state is replicated, and the batch is split along its first axis."""
+def checked_layout(config: TrainConfig, mesh: MeshConfig) -> Layout:
+    """The layout of this mesh, once it is known that every device gets the same number of examples."""
+    layout, devices = Layout(mesh), jax.device_count()
+    if config.batch_size % (devices * config.accumulate):
+        parts = f" × {config.accumulate} (train.accumulate)" if config.accumulate > 1 else ""
+        raise InputError(
+            f"train.batch_size is {config.batch_size}, not a multiple of the {devices} devices{parts}"
+        )
+    return layout
 
-    def __init__(self, loss: Loss, config: TrainConfig) -> None:
-        if config.batch_size % (devices := jax.device_count()):
-            raise InputError(
-                f"train.batch_size is {config.batch_size}, not a multiple of the {devices} devices"
-            )
-        mesh = jax.make_mesh((devices,), ("data",), axis_types=(AxisType.Auto,))
-        self._replicated = NamedSharding(mesh, PartitionSpec())
-        self._split = NamedSharding(mesh, PartitionSpec("data"))
+
+class Stepper:
+    """The loss is written for the whole batch and the compiler divides it, so no mesh changes the result."""
+
+    def __init__(self, loss: Loss, config: TrainConfig, mesh: MeshConfig | None = None) -> None:
+        self.layout = checked_layout(config, mesh or MeshConfig())
         self._loss, self._config = loss, config
 
         warmup = min(round(config.warmup * config.steps), config.steps - 1)
@@ -83,28 +96,23 @@ class Stepper:
             optax.clip_by_global_norm(config.clip_norm),
             optax.adamw(self._schedule, b2=0.99, weight_decay=config.weight_decay, mask=_matrices),
         )
-        self.step = jit_model(
-            self._step,
-            in_shardings=(self._replicated, self._split),
-            out_shardings=self._replicated,
-            donate_argnums=0,
-        )
+        self.step = jit_model(self._step, donate_argnums=0)
 
     def start(self, variables: Variables, seed: int = 0) -> TrainState:
-        def create(variables: Variables) -> TrainState:
-            params = variables["params"]
-            return TrainState(jnp.int32(0), jnp.uint32(seed), variables, params, self._optimiser.init(params))
+        """The state before the first step, on the mesh."""
+        return jax.jit(self.create)(self.layout.place(variables), np.uint32(seed))
 
-        return jax.jit(create, out_shardings=self._replicated)(variables)
+    def create(self, variables: Variables, seed: UInt32[Array, ""]) -> TrainState:
+        params = variables["params"]
+        return self._placed(TrainState(jnp.int32(0), seed, variables, params, self._optimiser.init(params)))
 
-    def _step(self, state: TrainState, batch: PyTree) -> tuple[TrainState, Metrics]:
+    def _step(
+        self, state: TrainState, batch: PyTree, frozen: Variables | None = None
+    ) -> tuple[TrainState, Metrics]:
         key = jax.random.fold_in(jax.random.key(state.seed), state.step)
-
-        def objective(params: PyTree) -> tuple[Float[Array, ""], Metrics]:
-            return self._loss({**state.variables, "params": params}, batch, key)
-
         params = state.variables["params"]
-        (loss, metrics), gradient = jax.value_and_grad(objective, has_aux=True)(params)
+        with jax.sharding.use_abstract_mesh(self.layout.mesh.abstract_mesh):
+            gradient, metrics = self._gradient({**(frozen or {}), **state.variables}, batch, key)
         updates, optimiser = self._optimiser.update(gradient, state.optimiser, params)
         params = optax.apply_updates(params, updates)
 
@@ -113,13 +121,36 @@ class Stepper:
         horizon = jnp.maximum(self._config.averaging * step.astype(jnp.float32), 1)
         average = optax.incremental_update(params, state.average, 1 / horizon)
         metrics |= {
-            "loss": loss,
             "gradient_norm": optax.tree.norm(gradient),
             "learning_rate": jnp.asarray(self._schedule(state.step)),
         }
-        return TrainState(
-            step, state.seed, {**state.variables, "params": params}, average, optimiser
-        ), metrics
+        state = TrainState(step, state.seed, {**state.variables, "params": params}, average, optimiser)
+        return self._placed(state), jax.lax.with_sharding_constraint(metrics, self.layout.replicated)
+
+    def _gradient(self, variables: Variables, batch: PyTree, key: Array) -> tuple[PyTree, Metrics]:
+        @functools.partial(jax.grad, has_aux=True)
+        def gradient(params: PyTree, batch: PyTree, key: Array) -> tuple[Float[Array, ""], Metrics]:
+            batch = jax.tree.map(split_by_example, batch)
+            loss, metrics = self._loss({**variables, "params": params}, batch, key)
+            return loss, {**metrics, "loss": loss}
+
+        params, parts = variables["params"], self._config.accumulate
+        if parts == 1:
+            return gradient(params, batch, key)
+
+        def add(mean: PyTree, part: tuple[PyTree, Array]) -> tuple[PyTree, Metrics]:
+            own, metrics = gradient(params, *part)
+            return optax.tree.add_scale(mean, 1 / parts, own), metrics
+
+        # A part takes every n-th example, so that each device has its share of every part.
+        dealt = jax.tree.map(lambda rows: rows.reshape(-1, parts, *rows.shape[1:]).swapaxes(0, 1), batch)
+        mean, metrics = jax.lax.scan(
+            add, optax.tree.zeros_like(params), (dealt, jax.random.split(key, parts))
+        )
+        return mean, jax.tree.map(jnp.mean, metrics)
+
+    def _placed(self, state: TrainState) -> TrainState:
+        return jax.lax.with_sharding_constraint(state, self.layout.shardings(state))
 
 
 def _matrices(params: PyTree) -> PyTree:

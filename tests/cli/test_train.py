@@ -10,8 +10,8 @@ import pytest
 
 import tcjax
 from tcjax.cli import main
-from tcjax.training import grounding
 from tcjax.training.checkpoints import best_variables
+from tcjax.training.grounding import task as grounding
 
 
 def read_log(run):
@@ -51,8 +51,8 @@ def test_the_log_has_each_term_and_its_activity(lamp_run):
 def test_an_interrupted_run_resumes_to_the_same_parameters(
     lamp_run, train_command, tmp_path, monkeypatch, capsys
 ):
-    def stopping(*arguments, batches=grounding.batches):
-        for _, batch in zip(range(105), batches(*arguments), strict=False):
+    def stopping(*arguments, batches=grounding.batches, **options):
+        for _, batch in zip(range(105), batches(*arguments, **options), strict=False):
             yield batch
         raise KeyboardInterrupt
 

@@ -12,8 +12,9 @@ import pytest
 
 from tcjax.errors import InputError
 from tcjax.training.checkpoints import best_variables
-from tcjax.training.loop import Task, train
+from tcjax.training.loop import train
 from tcjax.training.step import TrainConfig
+from tcjax.training.tasks import Task
 
 CONFIG = TrainConfig(steps=20, learning_rate=0.1, log_every=3, checkpoint_every=10, validate_every=5)
 

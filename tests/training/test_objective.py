@@ -11,7 +11,7 @@ import pytest
 from tcjax.data.example import Example
 from tcjax.models.config import GrounderConfig
 from tcjax.models.grounder import Grounder
-from tcjax.training.objective import LossConfig, grounder_loss
+from tcjax.training.grounding.objective import LossConfig, grounder_loss
 from tcjax.training.step import Stepper, TrainConfig
 
 CONFIG = GrounderConfig(embedding_width=8, width=8, heads=2, window=2, head_layers=1, path_dropout=0)
@@ -94,7 +94,7 @@ def test_no_array_is_quadratic_in_time(variables):
 def test_the_bfloat16_step_lowers_for_accelerators(variables, platform):
     grounder = Grounder(dataclasses.replace(CONFIG, dtype="bfloat16"))
     stepper = Stepper(functools.partial(grounder_loss, grounder, LossConfig()), TrainConfig(batch_size=2))
-    state = jax.eval_shape(stepper.start, variables)
+    state = jax.eval_shape(stepper.create, variables, np.uint32(0))
     exported = jax.export.export(stepper.step, platforms=[platform])(state, make_batch())
     assert exported.platforms == (platform,)
     assert "bf16" in exported.mlir_module()
@@ -104,6 +104,6 @@ def test_the_bfloat16_step_lowers_for_accelerators(variables, platform):
 def test_the_model_and_the_loop_need_no_data_stack():
     program = (
         "import sys; sys.modules.update(dict.fromkeys(['grain', 'tensorflow_datasets', 'tyro', 'av']));"
-        "import tcjax.training.loop, tcjax.training.objective, tcjax.training.run"
+        "import tcjax.training.loop, tcjax.training.grounding.objective, tcjax.training.run"
     )
     subprocess.run([sys.executable, "-c", program], check=True)

@@ -42,7 +42,7 @@ def test_more_steps_may_follow_but_not_fewer(run):
     def with_steps(steps):
         old = Run.open(run)
         recipe = dataclasses.replace(old.recipe, train=dataclasses.replace(old.recipe.train, steps=steps))
-        return dataclasses.replace(old, recipe=recipe).begin(old.text_encoder())
+        return dataclasses.replace(old, recipe=recipe).begin()
 
     with_steps(500)
     with pytest.raises(tcjax.InputError, match=r"train\.steps fell from 500 to 400"):

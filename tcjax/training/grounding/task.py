@@ -15,22 +15,24 @@ from tcjax.data.corpus import Corpus, digest, prepare_corpus
 from tcjax.data.example import Encoder
 from tcjax.data.splits import Splits, absolute_paths, read_splits
 from tcjax.data.variants import make_variants
-from tcjax.evaluation import grounding_scores
 from tcjax.models.config import LEARNED_WORDS
 from tcjax.models.grounder import Grounder
 from tcjax.models.predictor import Predictor
 from tcjax.models.words import WordEncoder
 from tcjax.pretrained.sentence_encoder import SentenceEncoder
-from tcjax.training.loop import Task
-from tcjax.training.objective import grounder_loss
-from tcjax.training.recipe import Recipe
+from tcjax.training import hosts
+from tcjax.training.grounding.objective import grounder_loss
+from tcjax.training.grounding.recipe import TEXT_ENCODER, GroundingRecipe
 from tcjax.training.run import Run
+from tcjax.training.sharding import on_this_host
 from tcjax.training.step import Variables
+from tcjax.training.tasks import Task
+from tcjax.training.validation import shared_grounding_scores
 
 _logger = logging.getLogger(__name__)
 
 
-def grounding_task(recipe: Recipe, out: Path) -> Task:
+def grounding_task(recipe: GroundingRecipe, out: Path) -> Task:
     """Checks and prepares the data, and creates the run folder `out` or makes sure that it can resume."""
     splits = read_splits(recipe.data)
     sentences = sorted({query.sentence for query in splits.train.queries})
@@ -45,7 +47,7 @@ def grounding_task(recipe: Recipe, out: Path) -> Task:
         # Reading each video now finds a bad one before the first step, not at the first validation.
         for video in validation.by_video():
             splits.features.video(video, validation.durations.get(video))
-    _describe(recipe, out, splits, corpus, encoder).begin(encoder)
+    _describe(recipe, out, splits, corpus, encoder).begin({TEXT_ENCODER: encoder.save})
 
     grounder = Grounder(recipe.model)
     references = _references(corpus, recipe.model.references)
@@ -61,13 +63,14 @@ def grounding_task(recipe: Recipe, out: Path) -> Task:
     )
 
     def validate(annotations: Annotations, variables: Variables) -> dict[str, float]:
-        on_one_device = jax.device_put(variables, jax.local_devices()[0])
-        return grounding_scores(Predictor(grounder, on_one_device, encoder), annotations, splits.features)
+        model = Predictor(grounder, on_this_host(variables), encoder)
+        return shared_grounding_scores(model, annotations, splits.features.video)
 
+    size = recipe.train.batch_size
     return Task(
         variables,
         loss=functools.partial(grounder_loss, grounder, recipe.loss),
-        batches=functools.partial(batches, corpus, recipe.data, recipe.train.batch_size, recipe.seed),
+        batches=functools.partial(batches, corpus, recipe.data, size, recipe.seed, rows=hosts.my_rows(size)),
         validate=functools.partial(validate, validation) if validation else None,
     )
 
@@ -78,7 +81,7 @@ def _references(corpus: Corpus, most: int) -> Float[np.ndarray, "references toke
     return pooled / np.linalg.norm(pooled, axis=1, keepdims=True)
 
 
-def _describe(recipe: Recipe, out: Path, splits: Splits, corpus: Corpus, encoder: Encoder) -> Run:
+def _describe(recipe: GroundingRecipe, out: Path, splits: Splits, corpus: Corpus, encoder: Encoder) -> Run:
     def contents(annotations: Annotations) -> str:
         queries = annotations.queries
         return digest([(q.video, annotations.durations.get(q.video), q.sentence, q.windows) for q in queries])
@@ -95,9 +98,9 @@ def _describe(recipe: Recipe, out: Path, splits: Splits, corpus: Corpus, encoder
     return Run(
         out,
         dataclasses.replace(recipe, data=absolute_paths(recipe.data)),
-        features.width,
-        features.encoder,
-        features.clip_seconds,
-        frozenset(timeline.id for timeline in corpus.timelines),
         inputs,
+        trained_videos=frozenset(timeline.id for timeline in corpus.timelines),
+        feature_width=features.width,
+        feature_encoder=features.encoder,
+        clip_seconds=features.clip_seconds,
     )

@@ -1,0 +1,71 @@
+"""Joins the processes of a run through `jax.distributed`, and lets none outlive the others."""
+
+import contextlib
+import dataclasses
+import logging
+import os
+import sys
+from collections.abc import Iterator
+
+from tcjax.errors import InputError
+
+_PATIENCE_SECONDS = 60  # for a peer that has gone silent, or that has not come to leave with us
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Cluster:
+    """How the processes of one run find each other. Every process runs the same command."""
+
+    distributed: bool = False
+    """Join the other processes of a Slurm, Open MPI or Kubernetes job, or of a TPU slice."""
+    coordinator: str | None = None
+    """Anywhere else: HOST:PORT of process 0. Give the next two with it."""
+    num_processes: int | None = None
+    """How many processes there are."""
+    process_id: int | None = None
+    """Which of them this is, from 0."""
+
+    @contextlib.contextmanager
+    def joined(self) -> Iterator[None]:
+        """Enter it before JAX computes anything. Only process 0 reports progress."""
+        if self == Cluster():
+            yield
+            return
+        import jax
+
+        self._initialize()
+        if jax.process_index():
+            logging.getLogger("tcjax").setLevel(logging.ERROR)
+        try:
+            yield
+        except InputError:
+            raise
+        except Exception as error:
+            if not _is_lost_peer(error):
+                raise
+            cause = str(error).partition("\n")[0][:200]
+            print(f"error: another process has stopped; restart all to resume ({cause})", file=sys.stderr)
+            sys.stderr.flush()
+            os._exit(1)  # an orderly exit would wait for that process
+
+    def _initialize(self) -> None:
+        import jax
+
+        try:
+            jax.distributed.initialize(
+                self.coordinator,
+                self.num_processes,
+                self.process_id,
+                heartbeat_timeout_seconds=_PATIENCE_SECONDS,
+                shutdown_timeout_seconds=_PATIENCE_SECONDS,
+            )
+        except ValueError as error:
+            raise InputError(
+                f"the other processes cannot be found: {str(error).rstrip('.')}. Outside a cluster that JAX "
+                "knows, give --coordinator HOST:PORT, --num-processes and --process-id"
+            ) from None
+
+
+def _is_lost_peer(error: Exception) -> bool:
+    """XLA has one exception for everything, so only the text tells a broken connection."""
+    return any(word in str(error).lower() for word in ("gloo", "nccl", "coordination", "barrier"))

@@ -1,0 +1,48 @@
+"""The grounder's recipe, and the way from a finished run to a model."""
+
+import dataclasses
+from pathlib import Path
+
+import jax
+
+from tcjax.data import splits
+from tcjax.data.config import DataConfig
+from tcjax.data.example import Encoder
+from tcjax.models.config import LEARNED_WORDS, GrounderConfig
+from tcjax.models.grounder import Grounder
+from tcjax.models.predictor import Predictor
+from tcjax.models.words import WordEncoder
+from tcjax.pretrained.sentence_encoder import SentenceEncoder
+from tcjax.training.grounding.objective import LossConfig
+from tcjax.training.run import Run
+from tcjax.training.tasks import EvaluationData, Recipe, Task
+
+TEXT_ENCODER = "text_encoder"  # its folder in a run
+
+_FILES = ("root", "train", "validation", "evaluation", "durations", "features", "leave_out")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class GroundingRecipe(Recipe):
+    """Trains a grounder."""
+
+    task = "grounding"
+    movable = frozenset({"model.text_encoder", *(f"data.{name}" for name in _FILES)})
+
+    data: DataConfig = dataclasses.field(default_factory=DataConfig)
+    model: GrounderConfig = dataclasses.field(default_factory=GrounderConfig)
+    loss: LossConfig = dataclasses.field(default_factory=LossConfig)
+
+    def prepare(self, out: Path) -> Task:
+        from tcjax.training.grounding.task import grounding_task  # it loads the data stack
+
+        return grounding_task(self, out)
+
+    def load(self, run: Run) -> Predictor:
+        variables, folder = jax.device_put(run.variables), run.folder(TEXT_ENCODER)
+        learned = self.model.text_encoder == LEARNED_WORDS
+        encoder: Encoder = WordEncoder.load(folder) if learned else SentenceEncoder(folder)
+        return Predictor(Grounder(self.model), variables, encoder)
+
+    def evaluation_data(self) -> EvaluationData:
+        return EvaluationData(splits.evaluation_file(self.data), splits.feature_paths(self.data))

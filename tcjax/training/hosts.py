@@ -1,0 +1,52 @@
+"""Dividing work among the processes of a run. With a single process, all of this is trivial."""
+
+import json
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from tcjax.errors import InputError
+
+_T = TypeVar("_T")
+
+
+def is_first() -> bool:
+    """Whether this is the process that writes the logs and the run's description."""
+    return jax.process_index() == 0
+
+
+def my_rows(batch_size: int) -> range:
+    """The examples of every batch that this process reads."""
+    each = batch_size // jax.process_count()
+    return range(each * jax.process_index(), each * (jax.process_index() + 1))
+
+
+def my_share(items: Sequence[_T]) -> Sequence[_T]:
+    """This process's part of `items`. Each goes to exactly one process, and a part may be empty."""
+    return items[jax.process_index() :: jax.process_count()]
+
+
+def gather(value: _T) -> list[_T]:
+    """The value of every process, in their order, carried as JSON. All must call this together."""
+    if jax.process_count() == 1:
+        return [value]
+    message = json.dumps(value).encode()
+    longest = int(multihost_utils.process_allgather(np.int32(len(message))).max())
+    padded = message.ljust(max(1024, 1 << longest.bit_length()))  # few sizes, so few compilations
+    everyone = multihost_utils.process_allgather(np.frombuffer(padded, np.uint8))
+    return [json.loads(row.tobytes()) for row in everyone]
+
+
+def on_first(work: Callable[[], Any]) -> None:
+    """The first process does `work` while the others wait. Its `InputError` is raised on all of them."""
+    refusal = None
+    try:
+        if is_first():
+            work()
+    except InputError as error:
+        refusal = str(error)
+    if refusal := gather(refusal)[0]:
+        raise InputError(refusal)
