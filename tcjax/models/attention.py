@@ -3,12 +3,27 @@
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from flax import struct
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float
 
 from tcjax.ops import routed_attention
 
 MASKED = -1e9  # finite, so that a row of padding gives no NaN
+
+
+@struct.dataclass
+class Redirection:
+    """The intervention of `tcjax analyze`: each head moves its `share` of its video attention to `target`."""
+
+    share: Float[Array, "sentences heads"]
+    target: Float[Array, "sentences times"]
+
+    def __call__(
+        self, weights: Float[Array, "sentences heads tokens times"]
+    ) -> Float[Array, "sentences heads tokens times"]:
+        aimed = weights.sum(-1, keepdims=True) * self.target[:, None, None, :]
+        return weights + self.share[..., None, None] * (aimed - weights)
 
 
 class Mlp(nn.Module):
@@ -79,6 +94,7 @@ class TextToVideo(_Attention):
         video: Float[Array, "times width"],
         time_mask: Bool[Array, " times"],
         prior: Float[Array, "sentences times"],
+        redirect: Redirection | None = None,
     ) -> tuple[Float[Array, "sentences tokens width"], Float[Array, "sentences heads tokens times"]]:
         """Returns the update and the attention on the video. Each head learns how far to follow `prior`."""
         text, video = nn.RMSNorm(dtype=self.dtype)(text), nn.RMSNorm(dtype=self.dtype)(video)
@@ -92,6 +108,8 @@ class TextToVideo(_Attention):
         on_video = jnp.where(time_mask[None, None, None, :], on_video, MASKED)
         weights = jax.nn.softmax(jnp.concatenate([on_text, on_video], axis=-1))
         on_text, on_video = jnp.split(weights, [text.shape[1]], axis=-1)
+        if redirect is not None:
+            on_video = redirect(on_video)
         attended = jnp.einsum("shqk,skhd->sqhd", on_text.astype(self.dtype), self._split(text, "text_value"))
         attended += jnp.einsum(
             "shqk,khd->sqhd", on_video.astype(self.dtype), self._split(video, "video_value")

@@ -12,7 +12,7 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Float
 
-from tcjax.models.attention import MASKED, Mlp, TextToVideo, VideoToText
+from tcjax.models.attention import MASKED, Mlp, Redirection, TextToVideo, VideoToText
 from tcjax.models.clips import pool
 from tcjax.models.compiling import jit_model
 from tcjax.models.config import GrounderConfig
@@ -81,10 +81,10 @@ class Grounder(nn.Module):
         return Text(text.tokens, text.mask, text.embeddings + self.config.curve_noise / _SHARPNESS * noise)
 
     def propose(
-        self, clips: Clips, text: Text, *, train: bool = False
+        self, clips: Clips, text: Text, *, train: bool = False, redirect: Redirection | None = None
     ) -> tuple[Proposals, Float[Array, "sentences heads tokens keys"]]:
         """Every point's span for each sentence, and the text-to-video attention."""
-        fused, attention = self.fusion(clips, text, train=train)
+        fused, attention = self.fusion(clips, text, train=train, redirect=redirect)
         return self.span_head(fused, clips.features, clips.mask), attention
 
     def read(self, clips: Clips, text: Text, spans: Float[Array, "sentences 2"]) -> Reading:
@@ -150,7 +150,7 @@ class _Fusion(nn.Module):
 
     @nn.compact
     def __call__(
-        self, clips: Clips, text: Text, *, train: bool
+        self, clips: Clips, text: Text, *, train: bool, redirect: Redirection | None
     ) -> tuple[Float[Array, "sentences clips width"], Float[Array, "sentences heads tokens keys"]]:
         config, dtype = self.config, self.config.dtype
         video = nn.Dense(config.width, dtype=dtype)(clips.embeddings * clips.embeddings.shape[-1] ** 0.5)
@@ -161,7 +161,7 @@ class _Fusion(nn.Module):
         prior = pool(relevance[..., None], fill, KEY_STRIDE)[0][..., 0]
         prior = jax.nn.log_softmax(jnp.where(key_fill[None] > 0, prior, MASKED)).clip(-30)
         update, attention = TextToVideo(config.heads, dtype)(
-            text.tokens, text.mask, keys, key_fill > 0, prior
+            text.tokens, text.mask, keys, key_fill > 0, prior, redirect
         )
         tokens = text.tokens + update
         tokens += Mlp(dtype)(tokens)

@@ -18,7 +18,8 @@ class Attention:
 
     Attributes:
         weights: Summed within each timestamp. A row adds up to at most 1; the rest of it went to text.
-        times: The start and end of each timestamp, in seconds.
+        times: The start and end of each timestamp, in seconds and in order. They are the same for every
+            sentence about a video, and for its shifted copies.
     """
 
     weights: Float[np.ndarray, "layers heads tokens times"]
@@ -46,11 +47,17 @@ class AttentiveModel(Model, Protocol):
         ...
 
     def attend_order(self, video: Video, questions: Sequence[OrderQuestion]) -> Sequence[Sequence[Attention]]:
-        """For each question, the attention of its first and of its second event while the model answers."""
+        """For each question, the attention of its first and of its second event while the model answers.
+
+        A model that cannot tell the two apart gives an empty list for each question.
+        """
         ...
 
     def ground_redirected(
         self, video: Video, sentences: Sequence[str], interventions: Sequence[Intervention]
     ) -> Sequence[Grounding]:
-        """`ground`, with one intervention for each sentence."""
+        """`ground`, with one intervention for each sentence. A sentence may come several times.
+
+        The targets give the true span away, so nothing that scores a model calls this.
+        """
         ...
