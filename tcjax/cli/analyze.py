@@ -1,0 +1,168 @@
+"""Measures where a model's attention goes, whether that predicts its consistency, and whether it causes it.
+
+examples:
+  tcjax analyze --run runs/demo --plots plots/
+  tcjax analyze --run runs/tcas --annotations con_val.json --compare plain.json
+  tcjax analyze --attention arrays/ --predictions outputs.jsonl --annotations con_val.json
+"""
+
+import argparse
+import json
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tcjax.cli import arguments, subject
+from tcjax.data import files
+from tcjax.data.annotations import Annotations
+from tcjax.data.fields import some
+from tcjax.errors import InputError
+from tcjax.evaluation.analysis.attention_files import FileSource
+from tcjax.evaluation.analysis.comparison import EarlierAnalysis, Paired
+from tcjax.evaluation.analysis.intervention import ALPHAS
+from tcjax.evaluation.analysis.result import Analysis
+from tcjax.evaluation.analysis.running import Study
+from tcjax.evaluation.formats.prediction_file import PredictionFile
+from tcjax.report.analysis import analysis_document
+from tcjax.report.document import print_document, to_latex, to_markdown
+
+_MODEL_OPTIONS = ("features", "videos", "clip_seconds", "max_frames", "allow_missing", "alphas", "no_order")
+
+_logger = logging.getLogger(__name__)
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    options = _parse(argv)
+    earlier = EarlierAnalysis(options.compare) if options.compare else None
+    name, study, measure = _from_files(options) if options.attention else _from_model(options)
+    if earlier:
+        earlier.require_overlap(study.videos)
+    analysis = measure()
+    comparison = earlier.against(analysis, options.seed) if earlier else {}
+    if earlier and not comparison:
+        _logger.warning("%s: it has none of these queries, so there is nothing to compare", earlier.path)
+    _report(options, name, study.annotations.path.name, analysis, comparison)
+
+
+def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = arguments.Parser("analyze", __doc__)
+    parser.usage = "%(prog)s (--run RUN | --model NAME | --attention DIR) [options]"
+    file: dict[str, Any] = {"type": Path, "metavar": "FILE"}
+    folder: dict[str, Any] = {"type": Path, "metavar": "DIR"}
+    count: dict[str, Any] = {"type": arguments.count, "metavar": "N"}
+    sources = parser.add_argument_group("what to analyze").add_mutually_exclusive_group(required=True)
+    subject.add_model_options(sources)
+    sources.add_argument("--attention", **folder, help="another framework's attention, in .npz files")
+
+    group = parser.add_argument_group("what to analyze it on")
+    subject.add_data_options(group)
+    group.add_argument("--predictions", **file, help="the answers that go with --attention")
+    group.add_argument("--max-videos", **count, help="take this many at random, for a slow model")
+
+    group = parser.add_argument_group("what to measure")
+    add = group.add_argument
+    add("--top-heads", **count, default=Study.top_heads, help="how many are key heads (default %(default)s)")
+    sweep = group.add_mutually_exclusive_group().add_argument
+    strengths = f"strengths of the intervention (default {' '.join(f'{alpha:g}' for alpha in ALPHAS)})"
+    sweep("--alphas", type=float, nargs="+", metavar="A", help=strengths)
+    sweep(
+        "--no-intervention", action="store_true", help="skip the oracle experiment, which is most of the work"
+    )
+    add("--no-order", action="store_true", help="skip the event-order (EOJ) questions")
+    add("--compare", **file, help="another model's --json, for a paired comparison")
+    add(
+        "--seed",
+        type=arguments.seed,
+        default=0,
+        metavar="N",
+        help="for the control and intervals (default 0)",
+    )
+
+    add = parser.add_argument_group("output").add_argument
+    add("--json", **file, help="all figures, and each query's")
+    add("--markdown", **file, help="the tables in Markdown")
+    add("--latex", **file, help="the tables in LaTeX")
+    add("--plots", **folder, help="a folder for the plots")
+    add("--plot-format", choices=("png", "pdf", "svg"), default="png", help="default png")
+
+    options = parser.parse_args(argv)
+    if options.attention and (given := [name for name in _MODEL_OPTIONS if getattr(options, name)]):
+        parser.error(f"--{given[0]} does not go with --attention".replace("_", "-"))
+    if options.attention and not (options.annotations or options.predictions):
+        parser.error("--attention needs --annotations, --predictions or both")
+    if options.predictions and not options.attention:
+        parser.error("--predictions goes with --attention; a model is asked for its own")
+    if options.attention and options.durations and not options.annotations:
+        parser.error("--durations needs --annotations")
+    outputs = [options.json, options.markdown, options.latex]
+    inputs = [options.annotations, *options.durations, options.predictions, options.compare]
+    arguments.check_outputs(outputs, [*inputs, options.plots])
+    if options.plots and (
+        blocker := next(filter(Path.is_file, [options.plots, *options.plots.parents]), None)
+    ):
+        raise InputError(f"{blocker}: this is a file; name a folder for --plots")
+    return options
+
+
+def _study(options: argparse.Namespace, annotations: Annotations, trained_on: frozenset[str]) -> Study:
+    alphas = () if options.no_intervention else options.alphas or ALPHAS
+    study = Study(
+        annotations, options.top_heads, alphas, not options.no_order, options.max_videos, options.seed
+    )
+    if seen := sorted(trained_on.intersection(study.videos)):
+        _logger.warning(
+            "the model trained on %d of these %d videos, where its attention is sharper than on new ones: %s",
+            *(len(seen), len(study.videos), some(seen, limit=3)),
+        )
+    return study
+
+
+def _from_model(options: argparse.Namespace) -> tuple[str, Study, Callable[[], Analysis]]:
+    asked = subject.open_subject(options)
+    study = _study(options, asked.evaluation.annotations, asked.trained_on)
+    return asked.name, study, lambda: study.of_model(asked.model, asked.evaluation, arguments.track)
+
+
+def _from_files(options: argparse.Namespace) -> tuple[str, Study, Callable[[], Analysis]]:
+    annotations = options.annotations and arguments.load_annotations(options.annotations, options.durations)
+    predictions = PredictionFile(options.predictions).against(annotations) if options.predictions else None
+    if predictions:
+        study = _study(options, predictions.annotations, predictions.trained_on)
+    else:
+        study = _study(options, annotations, frozenset())
+    source = FileSource(options.attention, study.annotations, predictions.items if predictions else None)
+    return options.attention.resolve().name, study, lambda: study.of_source(source, arguments.track)
+
+
+def _report(
+    options: argparse.Namespace, name: str, data: str, analysis: Analysis, comparison: Mapping[str, Paired]
+) -> None:
+    other = options.compare.stem if options.compare else ""
+    document = analysis_document(analysis, data=data, model=name, other=other, comparison=comparison)
+    try:
+        if options.json:
+            entry = analysis.to_json()
+            if comparison:
+                entry["comparison"] = {measure: pair.to_json() for measure, pair in comparison.items()}
+            files.write_text(options.json, [json.dumps(entry, indent=2, allow_nan=False), "\n"])
+        if options.markdown:
+            files.write_text(options.markdown, [to_markdown(document)])
+        if options.latex:
+            files.write_text(options.latex, [to_latex(document)])
+        if options.plots:
+            _write_plots(options, analysis, comparison, [name, other])
+    finally:  # neither a closed pipe nor a full disk may cost the other its result
+        print_document(document)
+
+
+def _write_plots(
+    options: argparse.Namespace, analysis: Analysis, comparison: Mapping[str, Paired], names: Sequence[str]
+) -> None:
+    from tcjax.report.analysis_plots import analysis_plots
+
+    plots = analysis_plots(analysis, options.plot_format, comparison=comparison, names=names)
+    for stem, content in plots.items():
+        with files.replacing(options.plots / f"{stem}.{options.plot_format}") as draft:
+            draft.write_bytes(content)
+    _logger.info("Plots in %s: %s", options.plots, ", ".join(plots))
