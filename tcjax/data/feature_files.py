@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from tcjax.data import fields, files
+from tcjax.data import fields, files, storage
 from tcjax.data.fields import at, optional, quote, some
 from tcjax.errors import InputError
 
@@ -19,23 +19,29 @@ MAX_ROWS = 1_000_000
 MAX_VALUES = 1 << 30
 
 _METADATA = ("encoder", "clip_seconds")
+_FORMAT, _VERSION = "tcjax_features", 1
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Track:
-    """One video's rows in one set, with what the file records about them."""
+    """One video's rows in one set, with what the file records about them.
+
+    `source` is a fingerprint of what they were extracted from.
+    """
 
     place: str
     rows: Float[np.ndarray, "clips width"]
     encoder: str | None
     clip_seconds: float | None
+    duration: float | None = None
+    source: str | None = None
 
 
 class FeatureSet:
     """Finds videos by looking their ids up in a listing, so an id never becomes a path."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path = path = storage.local_copy(path)
         self._entries: dict[str, list[str]] = {}
         with files.file_errors(path):
             path.stat()
@@ -68,20 +74,44 @@ class FeatureSet:
         in_folder = self.path.is_dir()
         file = self.path / entry if in_folder else self.path
         place = f"{file if entry.isprintable() else self.path}: video {quote(video_id)}"
-        with at(place):
-            try:
-                rows, metadata = _READERS[file.suffix.lower()](file) if in_folder else _read_hdf5(file, entry)
-            except InputError:
-                raise
-            except Exception as error:  # on a damaged file, each library raises types of its own
-                raise InputError(f"unreadable ({quote(str(error))})") from None
-            if not np.can_cast(rows.dtype, np.float64):
-                raise InputError(f"expected real numbers, found {rows.dtype}")
-            recorded = {key: _plain(value) for key, value in metadata.items()}
-            with np.errstate(over="ignore", invalid="ignore"):  # the caller reports what is not finite
-                rows = np.array(rows, np.float32, order="C")
-            encoder = optional(recorded, "encoder", fields.words)
-            return Track(place, rows, encoder, optional(recorded, "clip_seconds", fields.positive))
+        return read_track(file, place) if in_folder else _track(place, lambda: _read_hdf5(file, entry))
+
+
+def read_track(path: Path, place: str | None = None) -> Track:
+    """One video's file. `place` is what messages call it."""
+    return _track(place or str(path), lambda: _READERS[path.suffix.lower()](path))
+
+
+def write_track(path: Path, track: Track) -> None:
+    """Writes a .safetensors file, whole or not at all."""
+    import safetensors.numpy
+
+    recorded = {key: getattr(track, key) for key in (*_METADATA, "duration", "source")} | {_FORMAT: _VERSION}
+    metadata = {key: str(value) for key, value in recorded.items() if value is not None}
+    with files.replacing(path) as draft:
+        draft.write_bytes(safetensors.numpy.save({"features": np.ascontiguousarray(track.rows)}, metadata))
+
+
+def _track(place: str, read: Callable[[], tuple[np.ndarray, Mapping[str, Any]]]) -> Track:
+    with at(place):
+        try:
+            rows, metadata = read()
+        except InputError:
+            raise
+        except Exception as error:  # on a damaged file, each library raises types of its own
+            raise InputError(f"unreadable ({quote(str(error))})") from None
+        if not np.can_cast(rows.dtype, np.float64):
+            raise InputError(f"expected real numbers, found {rows.dtype}")
+        with np.errstate(over="ignore", invalid="ignore"):  # the caller reports what is not finite
+            rows = np.array(rows, np.float32, order="C")
+        recorded = {key: _plain(value) for key, value in metadata.items()}
+        encoder = optional(recorded, "encoder", fields.words)
+        track = Track(place, rows, encoder, optional(recorded, "clip_seconds", fields.positive))
+        if _FORMAT not in recorded:
+            return track
+        files.check_version(recorded, _FORMAT, _VERSION)
+        duration = optional(recorded, "duration", fields.positive)
+        return dataclasses.replace(track, duration=duration, source=recorded.get("source"))
 
 
 def _list_folder(path: Path) -> dict[str, str]:

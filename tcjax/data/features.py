@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float
 
+from tcjax.data.encoder_names import JOIN, same_encoder
 from tcjax.data.feature_files import FeatureSet, Track
 from tcjax.data.fields import at, quote, some
 from tcjax.errors import InputError
@@ -55,7 +56,7 @@ class Features:
     def encoder(self) -> str | None:
         """What made the features, joined by " + " for several sets; None unless every set records it."""
         names = [source.reference.encoder for source in self._sets]
-        return " + ".join(map(str, names)) if all(names) else None
+        return JOIN.join(map(str, names)) if all(names) else None
 
     def missing(self, video_ids: Iterable[str]) -> list[str]:
         """The videos that are absent from any of the sets."""
@@ -85,11 +86,13 @@ class Features:
         return digest.hexdigest()
 
     def video(self, video_id: str, duration: float | None = None) -> Video:
-        """A video with its float32 features. With no duration, it lasts as long as its rows."""
+        """A video with its float32 features. With no duration, it has the recorded one, or its rows'."""
         self.require([video_id])
         tracks = [self._checked(source, video_id, duration) for source in self._sets]
         with at(tracks[0].place):
             rows = self._side_by_side(tracks)
+            if duration is None and len(rows) == len(tracks[0].rows):
+                duration = tracks[0].duration
             if duration is None:
                 if self.clip_seconds is None:
                     raise InputError("its duration is unknown; give the videos' durations, or clip_seconds")
@@ -103,7 +106,7 @@ class Features:
         with at(track.place):
             if width != expected:
                 raise InputError(f"rows are {width} wide, against {expected} in {reference.place}")
-            if track.encoder != reference.encoder:
+            if not same_encoder(track.encoder, reference.encoder):
                 theirs = f"{quote(reference.encoder)} in {reference.place}"
                 raise InputError(f"the encoder is {quote(track.encoder)}, against {theirs}")
             if len(bad := np.flatnonzero(~np.isfinite(track.rows).all(axis=1))):

@@ -4,7 +4,6 @@ import array
 import contextlib
 import dataclasses
 import functools
-import stat
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from av.stream import Disposition
 from jaxtyping import Float
 
 from tcjax.data import files
+from tcjax.data.digests import FileState, file_state
 from tcjax.errors import InputError
 
 # FFmpeg goes by a file's content, and would follow a playlist or draw a text file. Audio formats are listed
@@ -63,22 +63,21 @@ def opened(path: Path) -> Iterator[InputContainer]:
 
 def read_index(path: Path) -> VideoIndex:
     """Reads through the file without decoding it: headers omit durations, and outlive the frames' loss."""
+    check_file(path)
     return _read_index(path, file_state(path))
 
 
-def file_state(path: Path) -> tuple[int, ...]:
-    """Values that change whenever the file does. Refuses what cannot be a video file."""
-    with files.file_errors(path):
-        status = path.stat()
-    if not stat.S_ISREG(status.st_mode):
+def check_file(path: Path) -> None:
+    """Refuses what cannot be a video file, without opening it."""
+    size = file_state(path).size
+    if not path.is_file():
         raise InputError(f"{path}: expected a video file, found a {'folder' if path.is_dir() else 'stream'}")
-    if not status.st_size:
+    if not size:
         raise InputError(f"{path}: the file is empty")
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 @functools.lru_cache(maxsize=8)
-def _read_index(path: Path, state: tuple[int, ...]) -> VideoIndex:
+def _read_index(path: Path, state: FileState) -> VideoIndex:
     with opened(path) as container:
         stream = _picture_stream(path, container)
         starts, keyframes = array.array("d"), array.array("d")

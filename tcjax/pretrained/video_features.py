@@ -1,0 +1,161 @@
+"""From a video file to its rows of features, with decoding alongside encoding, and a cache."""
+
+import collections
+import concurrent.futures
+import contextlib
+import logging
+from collections.abc import Callable, Generator, Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from tcjax import runtime
+from tcjax.data import encoder_names, listing
+from tcjax.data.digests import digest, file_digest
+from tcjax.data.feature_files import Track, read_track, write_track
+from tcjax.data.progress import progress_bar
+from tcjax.data.video_files import frames_every
+from tcjax.data.video_index import check_file, read_index
+from tcjax.errors import InputError
+from tcjax.pretrained.siglip_encoder import Pixels, SiglipEncoder, Vectors
+from tcjax.timeline import Video
+from tcjax.timeline.clips import clip_edges
+
+DEFAULT_CLIP_SECONDS = 0.5
+
+_logger = logging.getLogger(__name__)
+
+_CACHE_VERSION = 1  # raise it when the same video and encoder would give other rows
+_FRAMES_AHEAD, _VIDEOS_AHEAD = 128, 3
+
+
+def video_features(
+    path: str | Path, encoder: SiglipEncoder, clip_seconds: float = DEFAULT_CLIP_SECONDS
+) -> Video:
+    """A video with one row for each clip. Rows are cached by the content of the file and of the encoder."""
+    check_file(path := Path(path))
+    source = file_digest(path)
+    key = digest(_CACHE_VERSION, source, encoder_names.identity(encoder.name), float(clip_seconds))
+    cached = runtime.cache_folder() / "features" / f"{key}.safetensors"
+    try:
+        track = read_track(cached)
+    except InputError:  # absent or damaged
+        with progress_bar(f"Encoding {path.name}", clip_count(path, clip_seconds), "frames") as advance:
+            [result] = video_tracks([(path, source)], encoder, clip_seconds, advance)
+        if isinstance(result, InputError):
+            raise result from None
+        try:
+            write_track(cached, track := result)
+        except InputError as error:
+            _logger.warning("the features could not be cached: %s", error)
+    assert track.duration is not None
+    return Video(listing.file_id(path), track.duration, track.rows, clip_seconds, path=path)
+
+
+def recorded_encoder(recorded: str | None, source: str | Path | None = None) -> SiglipEncoder:
+    """The encoder that a feature file or a run records, from `source` if it is no longer where it was."""
+    name = encoder_names.parse_name(recorded or "")
+    if name is None or name.reads_text:
+        origin = f"come from {recorded!r}" if recorded else "do not record their encoder"
+        raise InputError(
+            f"the features {origin}, so they cannot be made from a video file; "
+            "that needs one set of features that `tcjax extract` made from videos"
+        )
+    encoder = SiglipEncoder(source or name.source)
+    if not encoder_names.same_encoder(encoder.name, recorded):
+        raise InputError(
+            f"{source or name.source}: its weights or settings are not those of "
+            f"{recorded!r}, which made the features"
+        )
+    return encoder
+
+
+def clip_count(path: Path, clip_seconds: float) -> int:
+    return len(clip_edges(read_index(path).duration, clip_seconds)) - 1
+
+
+def video_tracks(
+    videos: Iterable[tuple[Path, str]],
+    encoder: SiglipEncoder,
+    clip_seconds: float,
+    advance: Callable[[int], None],
+) -> Iterator[Track | InputError]:
+    """For each file and its digest, in order, the rows or else what is wrong with it.
+
+    Threads decode this video and the next few while the model runs. `advance` hears of finished rows.
+    """
+
+    def decode(path: Path) -> Generator[Pixels | None]:
+        """Resized frames, with None for one that equals the last: a still picture is encoded once."""
+        last = None
+        for pixels in map(encoder.resize, frames_every(path, clip_seconds)):
+            yield None if last is not None and np.array_equal(pixels, last) else pixels
+            last = pixels
+
+    def finish(path: Path, source: str, frames: _ReadAhead) -> Track | InputError:
+        try:
+            with contextlib.closing(frames):
+                rows = _rows(frames, embed, advance)
+            if file_digest(path) != source:
+                raise InputError(f"{path}: the file changed while it was being read")
+            return Track(str(path), rows, encoder.name, clip_seconds, read_index(path).duration, source)
+        except InputError as error:
+            return error
+
+    embed = encoder.image_stream()
+    started: collections.deque[tuple[Path, str, _ReadAhead]] = collections.deque()
+    try:
+        for path, source in videos:
+            started.append((path, source, _ReadAhead(decode(path))))
+            if len(started) > _VIDEOS_AHEAD:
+                yield finish(*started.popleft())
+        while started:
+            yield finish(*started.popleft())
+    finally:
+        for _, _, frames in started:
+            frames.close()
+
+
+def _rows(
+    frames: Iterable[Pixels | None],
+    embed: Callable[[Iterable[Pixels]], Iterator[Vectors]],
+    advance: Callable[[int], None],
+) -> Vectors:
+    repeats: list[int] = []
+
+    def changes() -> Iterator[Pixels]:
+        for pixels in frames:
+            if pixels is None:
+                repeats[-1] += 1
+                advance(1)
+            else:
+                repeats.append(1)
+                yield pixels
+
+    batches = []
+    for vectors in embed(changes()):
+        batches.append(vectors)
+        advance(len(vectors))
+    return np.concatenate(batches).repeat(repeats, axis=0)
+
+
+class _ReadAhead:
+    """Runs a generator in a thread of its own, a bounded way ahead of its reader."""
+
+    _END = object()
+
+    def __init__(self, frames: Generator[Pixels | None]) -> None:
+        self._frames, self._thread = frames, concurrent.futures.ThreadPoolExecutor(1)
+        self._pending = collections.deque(self._request() for _ in range(_FRAMES_AHEAD))
+
+    def _request(self) -> concurrent.futures.Future:
+        return self._thread.submit(next, self._frames, self._END)
+
+    def __iter__(self) -> Iterator[Pixels | None]:
+        while (frame := self._pending.popleft().result()) is not self._END:
+            self._pending.append(self._request())
+            yield frame
+
+    def close(self) -> None:
+        self._thread.shutdown(cancel_futures=True)
+        self._frames.close()
