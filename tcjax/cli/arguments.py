@@ -2,12 +2,15 @@
 
 import argparse
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import NoReturn, TypeVar
 
 from tcjax.data.annotations import Annotations, read_annotations, read_durations
+from tcjax.data.progress import progress_bar
 from tcjax.errors import InputError
+
+T = TypeVar("T")
 
 
 class Parser(argparse.ArgumentParser):
@@ -50,6 +53,16 @@ def add_durations_option(group: argparse._ActionsContainer) -> None:
     )
 
 
+def add_max_frames_option(group: argparse._ActionsContainer) -> None:
+    group.add_argument("--max-frames", type=count, metavar="N", help="how many frames a Video-LLM looks at")
+
+
+def count(text: str) -> int:
+    if (value := int(text)) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number from 1 up, found {value}")
+    return value
+
+
 def seed(text: str) -> int:
     if (value := int(text)) < 0:
         raise argparse.ArgumentTypeError(f"expected a whole number from 0 up, found {value}")
@@ -73,3 +86,11 @@ def check_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> None
         if path.resolve() in taken and (path.is_file() or not path.exists()):
             raise InputError(f"{path}: the command already reads or writes this file; choose another name")
         taken.add(path.resolve())
+
+
+def track(items: Sequence[T], description: str) -> Iterable[T]:
+    """The videos, behind a progress bar if standard error is a terminal."""
+    with progress_bar(description, len(items), "videos") as advance:
+        for item in items:
+            yield item
+            advance(1)

@@ -1,7 +1,8 @@
-"""Scores a run, a file of predictions, or your own model. With none of them, it scores runs/demo.
+"""Scores a run, a pretrained model, your own model or a file of predictions; by default, runs/demo.
 
 examples:
   tcjax eval --run runs/demo
+  tcjax eval --run google/siglip-base-patch16-224 --annotations test.json --videos videos/
   tcjax eval --predictions outputs.jsonl --annotations test.json
   tcjax eval --model my_model.py:answer --annotations con_test.json
   tcjax eval --annotations con_test.json --export-questions round1.jsonl
@@ -11,37 +12,29 @@ import argparse
 import contextlib
 import functools
 import gc
-import importlib
 import json
 import logging
-import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import rich.console
-import rich.progress
-
-from tcjax.cli import arguments
+from tcjax.cli import arguments, subject
 from tcjax.data import files
 from tcjax.data.annotations import Annotations
-from tcjax.data.features import Features
 from tcjax.errors import InputError
-from tcjax.evaluation.asking import as_model
 from tcjax.evaluation.formats.prediction_file import PredictionFile, write_predictions
 from tcjax.evaluation.prediction import Predictions
 from tcjax.evaluation.remote import RemoteModel
 from tcjax.evaluation.running import Evaluation
 from tcjax.evaluation.scoring import score
 from tcjax.report.document import print_document, to_latex, to_markdown
+from tcjax.report.score_page import score_page
 from tcjax.report.scores import prediction_document, score_document
-from tcjax.runtime import use_compilation_cache
-from tcjax.timeline import Model
 
 _DEMO_RUN = Path("runs/demo")
 _SOURCES = ("run", "predictions", "model", "answers", "export_questions")
-_MODEL_OPTIONS = ("features", "clip_seconds", "allow_missing")
-_SCORE_OPTIONS = ("compare", "json", "markdown", "latex", "save_predictions")
+_MODEL_OPTIONS = ("features", "videos", "clip_seconds", "max_frames", "allow_missing")
+_SCORE_OPTIONS = ("compare", "json", "html", "markdown", "latex", "save_predictions")
 
 _logger = logging.getLogger(__name__)
 
@@ -71,10 +64,8 @@ def _score(options: argparse.Namespace) -> None:
     )  # a fault in it shows before the work
     if options.predictions:
         name, predictions = options.predictions.name, _from_file(options)
-    elif options.run:
-        name, predictions = options.run.resolve().name, _from_run(options)
-    elif options.model:
-        name, predictions = Path(options.model).name, _from_model(options)
+    elif options.run or options.model:
+        name, predictions = _from_model(options)
     else:
         name, predictions = options.answers[0].name, _from_answers(options)
     _report(options, name, predictions, other.against(predictions.annotations) if other else None)
@@ -84,24 +75,22 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = arguments.Parser("eval", __doc__)
     parser.usage = "%(prog)s (--run RUN | --predictions FILE | --model NAME | --answers FILE...) [options]"
     file: dict[str, Any] = {"type": Path, "metavar": "FILE"}
-    add = parser.add_argument_group("what to score").add_mutually_exclusive_group().add_argument
-    add("--run", type=Path, help="a run folder; alone, it is scored on its own evaluation data")
+    sources = parser.add_argument_group("what to score").add_mutually_exclusive_group()
+    subject.add_model_options(sources)
+    add = sources.add_argument
     add("--predictions", **file, help="CON, Moment-DETR, TimeChat or free-text predictions")
-    add("--model", metavar="NAME", help="FILE.py:NAME or MODULE:NAME of a model, or of a function to text")
     add("--answers", **file, nargs="+", action="extend", help="the answers to exported questions, all rounds")
 
     group = parser.add_argument_group("what to score it on")
+    subject.add_data_options(group)
     add = group.add_argument
-    add("--annotations", **file, help="in any supported format; a CON file runs the CON protocol")
-    arguments.add_durations_option(group)
-    arguments.add_feature_options(group)
-    add("--allow-missing", action="store_true", help="count videos without features as misses")
     add("--order", action="store_true", help="also ask the event-order (EOJ) questions")
     add("--seed", type=arguments.seed, default=0, metavar="N", help="for negations and intervals (default 0)")
     add("--compare", **file, help="other predictions, for a paired comparison")
 
     add = parser.add_argument_group("output").add_argument
     add("--json", **file, help="all scores, intervals, baselines and counts")
+    add("--html", **file, help="a page with the tables and the least consistent examples")
     add("--markdown", **file, help="the tables in Markdown")
     add("--latex", **file, help="the tables in LaTeX")
     add("--save-predictions", **file, help="also saves progress, so that the same command resumes")
@@ -125,6 +114,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     inputs = [options.annotations, *options.durations, options.predictions, options.compare]
     outputs = [
         options.json,
+        options.html,
         options.markdown,
         options.latex,
         options.save_predictions,
@@ -140,31 +130,15 @@ def _from_file(options: argparse.Namespace) -> Predictions:
     return PredictionFile(options.predictions).against(_annotations(options) if options.annotations else None)
 
 
-def _from_run(options: argparse.Namespace) -> Predictions:
-    from tcjax.training.run import Run  # it loads JAX, which no other source needs
-
-    use_compilation_cache()
-    run = Run.open(options.run)
-    annotations = arguments.load_annotations(
-        options.annotations or run.evaluation_annotations(), options.durations
-    )
-    clip_seconds = run.clip_seconds if options.clip_seconds is None else options.clip_seconds
-    features = Features(options.features or run.evaluation_features(), clip_seconds=clip_seconds)
-    run.check_features(features)
-    return _evaluation(options, annotations, features).run(
-        run.model(),
+def _from_model(options: argparse.Namespace) -> tuple[str, Predictions]:
+    asked = subject.open_subject(options, seed=options.seed, order=options.order)
+    return asked.name, asked.evaluation.run(
+        asked.model,
         save_to=options.save_predictions,
-        model_id=run.fingerprint,
-        trained_on=run.trained_videos,
-        track=_track,
+        model_id=asked.fingerprint,
+        trained_on=asked.trained_on,
+        track=functools.partial(arguments.track, description="Evaluating"),
     )
-
-
-def _from_model(options: argparse.Namespace) -> Predictions:
-    features = Features(options.features, clip_seconds=options.clip_seconds) if options.features else None
-    evaluation = _evaluation(options, _annotations(options), features)
-    model = _import_model(options.model)
-    return evaluation.run(model, save_to=options.save_predictions, model_id=options.model, track=_track)
 
 
 def _from_answers(options: argparse.Namespace) -> Predictions:
@@ -191,7 +165,7 @@ def _export_questions(options: argparse.Namespace) -> None:
 
 def _replay(options: argparse.Namespace) -> tuple[RemoteModel, Predictions]:
     model = RemoteModel(options.answers or ())
-    predictions = _evaluation(options, _annotations(options), None).run(model)
+    predictions = Evaluation(_annotations(options), None, options.seed, options.order).run(model)
     model.check_answers_were_used()
     return model, predictions
 
@@ -211,6 +185,9 @@ def _report(
     try:
         if options.json:
             files.write_text(options.json, [json.dumps(result.to_json(), indent=2), "\n"])
+        if options.html:
+            shown = document() if result.scores else prediction_document(predictions)
+            files.write_text(options.html, [score_page(shown, predictions)])
         if options.markdown:
             files.write_text(options.markdown, [to_markdown(document(wide=True))])
         if options.latex:
@@ -226,44 +203,3 @@ def _report(
 
 def _annotations(options: argparse.Namespace) -> Annotations:
     return arguments.load_annotations(options.annotations, options.durations)
-
-
-def _evaluation(
-    options: argparse.Namespace, annotations: Annotations, features: Features | None
-) -> Evaluation:
-    if features and not options.allow_missing:
-        try:
-            features.require(annotations.by_video())
-        except InputError as error:
-            raise InputError(f"{error}; --allow-missing counts them as misses") from None
-    return Evaluation(annotations, features, options.seed, options.order, options.allow_missing)
-
-
-def _import_model(name: str) -> Model:
-    """The object that `FILE.py:NAME` or `MODULE:NAME` names; a class is called without arguments."""
-    source, _, attribute = name.rpartition(":")
-    if not source or not attribute:
-        raise InputError(f"--model {name}: expected FILE.py:NAME or MODULE:NAME")
-    path = Path(source)
-    if path.suffix == ".py":
-        with files.file_errors(path):
-            path.stat()
-    folder, module_name = (path.parent, path.stem) if path.suffix == ".py" else (Path(), source)
-    sys.path.insert(0, str(folder.resolve()))
-    try:
-        module = importlib.import_module(module_name)
-    except ModuleNotFoundError as error:
-        raise InputError(f"--model {name}: {error}") from None
-    if path.suffix == ".py" and Path(module.__file__ or "").resolve() != path.resolve():
-        raise InputError(f"--model {name}: another module is already called {module_name!r}; rename the file")
-    if not hasattr(module, attribute):
-        raise InputError(f"--model {name}: {source} defines no {attribute!r}")
-    found = getattr(module, attribute)
-    return as_model(found() if isinstance(found, type) else found)
-
-
-def _track(videos: Sequence[str]) -> Iterable[str]:
-    console = rich.console.Console(stderr=True)
-    return rich.progress.track(
-        videos, "Evaluating", console=console, transient=True, disable=not console.is_terminal
-    )

@@ -11,6 +11,7 @@ from tcjax.evaluation.formats.prediction_file import PredictionFile
 from tcjax.evaluation.running import Evaluation
 from tcjax.evaluation.scoring import score
 from tcjax.evaluation.tallies import grounding_tallies
+from tcjax.evaluation.video_folder import VideoFolder
 from tcjax.timeline import Model
 
 
@@ -19,6 +20,7 @@ def evaluate(
     annotations: Annotations,
     features: Features | None = None,
     *,
+    videos: str | Path | None = None,
     seed: int = 0,
     order: bool = False,
     allow_missing: bool = False,
@@ -30,9 +32,10 @@ def evaluate(
     Args:
         model: An object with `ground` and `verify`, or a function from (video, prompt) to text.
         features: Left out, the model gets videos with an id and a duration, and finds the frames itself.
+        videos: In place of `features`, a folder of video files. The model finds each at `Video.path`.
         seed: Decides which questions are negated, and the resampling for the intervals.
         order: Also ask and score the event-order (EOJ) questions.
-        allow_missing: Count videos without features as misses, instead of raising an `InputError`.
+        allow_missing: Count videos without features or a file as misses, instead of raising an `InputError`.
         save_predictions: A file for the predictions. Progress is then saved too, and the same call resumes.
         name: Identifies the model, so that another one's saved progress is refused.
 
@@ -40,7 +43,11 @@ def evaluate(
         What `tcjax eval --json` writes.
     """
     save_to = None if save_predictions is None else Path(save_predictions)
-    evaluation = Evaluation(annotations, features, seed, order, allow_missing)
+    if features and videos:
+        raise InputError("give features or videos, not both")
+    evaluation = Evaluation(
+        annotations, VideoFolder(Path(videos)) if videos else features, seed, order, allow_missing
+    )
     return score(evaluation.run(asking.as_model(model), save_to=save_to, model_id=name), seed=seed).to_json()
 
 

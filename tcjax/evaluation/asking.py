@@ -86,12 +86,12 @@ def ask(
             prediction.rephrased = rephrased
             checks[index] = _questions(query, best_span(prediction.grounding), seed)
             if probe.shifted:
-                moved = _moved(video, clipped(query.windows[0], duration), probe.shifted)
-                [prediction.shifted] = ground(model, moved, [query.sentence])
+                shifted = moved(video, clipped(query.windows[0], duration), probe.shifted)
+                [prediction.shifted] = ground(model, shifted, [query.sentence])
 
     orders = order_questions(queries) if order else [{} for _ in queries]
     asked = [question for kinds in checks for group in kinds.values() for question in group]
-    verdicts = _verify(model, video, [*asked, *itertools.chain(*orders)])
+    verdicts = verify(model, video, [*asked, *itertools.chain(*orders)])
     for prediction, kinds, ordered in zip(predictions, checks, orders, strict=True):
         prediction.order = [verdicts[question] for question in ordered]
         prediction.checks = {
@@ -108,22 +108,22 @@ def ground(
     distinct = list(dict.fromkeys(sentences))
     results = model.ground(video, distinct)
     with fields.at(f"video {fields.quote(video.id)}: the model's `ground`"):
-        _check_results(results, Grounding, len(distinct))
+        check_results(results, Grounding, len(distinct))
         found = {
             sentence: Grounding(
-                _moments(result), _relevance(result, video) if relevance else None, result.text
+                plain_moments(result), _relevance(result, video) if relevance else None, result.text
             )
             for sentence, result in zip(distinct, results, strict=True)
         }
     return [found[sentence] for sentence in sentences]
 
 
-def _verify(model: Model, video: Video, questions: Sequence[Question]) -> dict[Question, Verdict]:
+def verify(model: Model, video: Video, questions: Sequence[Question]) -> dict[Question, Verdict]:
     # Sorted, so that a question's place in the call says nothing about its answer.
     distinct = sorted(set(questions), key=repr)
     results = model.verify(video, distinct) if distinct else []
     with fields.at(f"video {fields.quote(video.id)}: the model's `verify`"):
-        _check_results(results, Verdict, len(distinct))
+        check_results(results, Verdict, len(distinct))
         if odd := [verdict.yes for verdict in results if verdict.yes not in (True, False, None)]:
             raise InputError(f"expected `yes` to be True, False or None, found {fields.quote(odd[0])}")
     return dict(zip(distinct, results, strict=True))
@@ -137,20 +137,20 @@ def _questions(query: Query, span: Span, seed: int) -> dict[Check, list[Question
     }
 
 
-def _moved(video: Video, event: Span, target: Span) -> Video:
-    moved = video.move_event(event, target)
+def moved(video: Video, event: Span, target: Span) -> Video:
+    copy = video.move_event(event, target)
     # `swap` spells out the answer, so it goes only to a model that has to move the frames itself.
-    return moved if moved.features is None else dataclasses.replace(moved, swap=None)
+    return copy if copy.features is None else dataclasses.replace(copy, swap=None)
 
 
-def _check_results(results: Any, kind: type, count: int) -> None:
+def check_results(results: Any, kind: type, count: int) -> None:
     if not isinstance(results, Sequence) or not all(isinstance(result, kind) for result in results):
         raise InputError(f"expected a list of tcjax.timeline.{kind.__name__}, found {fields.quote(results)}")
     if len(results) != count:
         raise InputError(f"expected {count} results, found {len(results)}")
 
 
-def _moments(grounding: Grounding) -> list[Moment]:
+def plain_moments(grounding: Grounding) -> list[Moment]:
     if not all(isinstance(moment, Sequence) and len(moment) in (2, 3) for moment in grounding.moments):
         raise InputError(f"expected a list of tcjax.timeline.Moment, found {fields.quote(grounding.moments)}")
     return [Moment(*map(fields.number, moment)) for moment in grounding.moments]

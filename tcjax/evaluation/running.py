@@ -14,6 +14,7 @@ from tcjax.evaluation.asking import ask
 from tcjax.evaluation.formats.prediction_file import write_predictions
 from tcjax.evaluation.journal import Journal
 from tcjax.evaluation.prediction import Prediction, Predictions
+from tcjax.evaluation.video_folder import VideoFolder
 from tcjax.timeline import Model, Video
 
 _logger = logging.getLogger(__name__)
@@ -24,13 +25,14 @@ class Evaluation:
     """What a model is asked.
 
     Attributes:
+        features: Where the videos come from. Left out, a model gets only their ids and durations.
         seed: Decides which verification questions are negated.
         order: Whether the event-order questions are asked as well.
-        allow_missing: Whether videos without features count as misses, instead of being an error.
+        allow_missing: Whether videos that cannot be had count as misses, instead of being an error.
     """
 
     annotations: Annotations
-    features: Features | None = None
+    features: Features | VideoFolder | None = None
     seed: int = 0
     order: bool = False
     allow_missing: bool = False
@@ -53,7 +55,7 @@ class Evaluation:
             trained_on: The videos that the model trained on.
             track: Wraps the videos that are left, to show progress.
         """
-        by_video, videos = self.annotations.by_video(), self._available_videos()
+        by_video, videos = self.annotations.by_video(), self.available_videos()
         journal = save_to and self._journal(save_to, model_id, videos)
         done = journal.start() if journal else {}
         for video in track([video for video in videos if video not in done]):
@@ -71,27 +73,31 @@ class Evaluation:
             journal.path.unlink()
         return predictions
 
-    def _ask(self, model: Model, video_id: str, queries: Sequence[Query]) -> list[Prediction]:
+    def video(self, video_id: str) -> Video:
+        """A video as the model receives it."""
         duration = self.annotations.durations.get(video_id)
-        video = (
-            self.features.video(video_id, duration)
-            if self.features
-            else Video(video_id, duration or math.nan)
-        )
+        if self.features is None:
+            return Video(video_id, duration or math.nan)
+        return self.features.video(video_id, duration)
+
+    def _ask(self, model: Model, video_id: str, queries: Sequence[Query]) -> list[Prediction]:
+        video, duration = self.video(video_id), self.annotations.durations.get(video_id)
         # Only highlight detection uses relevance, and for long videos it would dwarf all else.
         relevance = self.annotations.format == "Moment-DETR"
         return ask(model, video, queries, duration, seed=self.seed, order=self.order, relevance=relevance)
 
-    def _available_videos(self) -> list[str]:
+    def available_videos(self) -> list[str]:
+        """The annotated videos, less those that are missing if that is allowed."""
         videos = list(self.annotations.by_video())
         if self.features is None or not (missing := self.features.missing(videos)):
             return videos
         if not self.allow_missing or len(missing) == len(videos):
             self.features.require(videos)
         _logger.warning(
-            "%d of %d videos have no features and count as misses: %s",
+            "%d of %d videos have no %s and count as misses: %s",
             len(missing),
             len(videos),
+            "features" if isinstance(self.features, Features) else "readable file",
             some(missing),
         )
         absent = set(missing)

@@ -43,7 +43,7 @@ def print_document(document: Document) -> None:
 
     def shown(text: str, style: str = "") -> Text:
         text = text.replace("–", "-") if console.options.ascii_only else text
-        return Text(_printable(text).encode(console.encoding, "replace").decode(console.encoding), style)
+        return Text(printable(text).encode(console.encoding, "replace").decode(console.encoding), style)
 
     console.print(shown(document.heading, "bold"), soft_wrap=True)
     for table in document.tables:
@@ -57,7 +57,8 @@ def print_document(document: Document) -> None:
         for row in table.rows:
             grid.add_row(*map(shown, row))
         console.print()
-        console.print(shown(table.title, "bold"), soft_wrap=True)
+        if table.title:
+            console.print(shown(table.title, "bold"), soft_wrap=True)
         console.print(grid)
     if document.notes:
         console.print()
@@ -67,7 +68,7 @@ def print_document(document: Document) -> None:
 
 def to_markdown(document: Document) -> str:
     def escaped(text: str) -> str:
-        return re.sub(r"[\\`*_\[\]<>|&$~#]|(?<=www)\.|:(?=//)", r"\\\g<0>", _printable(text))
+        return re.sub(r"[\\`*_\[\]<>|&$~#]|(?<=www)\.|:(?=//)", r"\\\g<0>", printable(text))
 
     blocks = [f"**{escaped(document.heading)}**"]
     for table in document.tables:
@@ -83,7 +84,7 @@ def to_latex(document: Document) -> str:
     """A `table` for each table, captioned with the heading, and the notes as comments."""
 
     def escaped(text: str) -> str:
-        return "".join(_LATEX.get(character, character) for character in _printable(text))
+        return "".join(_LATEX.get(character, character) for character in printable(text))
 
     lines = [r"% Needs \usepackage{booktabs}.", *(f"% {escaped(note)}" for note in document.notes)]
     for table in document.tables:
@@ -98,6 +99,6 @@ def to_latex(document: Document) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """Spells out control characters, which could otherwise drive a terminal or end a row."""
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)

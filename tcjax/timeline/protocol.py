@@ -32,11 +32,18 @@ class Grounding:
         moments: The candidates, best first. Empty when the model gave no span, which is a miss.
         relevance: A score for each row of the video's features, if the model has one.
         text: The model's own words, if it answers in words.
+        probability: That the sentence happens at all, if the model can tell.
     """
 
     moments: Sequence[Moment]
     relevance: Float[np.ndarray, " clips"] | None = None
     text: str | None = None
+    probability: float | None = None
+
+    @property
+    def present(self) -> bool:
+        """Whether the sentence seems to happen. If not, any moments are only the least unlikely."""
+        return bool(self.moments) and (self.probability is None or self.probability > 0.5)
 
 
 @dataclasses.dataclass(frozen=True, slots=True)

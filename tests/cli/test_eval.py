@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 from tcjax.cli import main
-from tcjax.errors import InputError
 from tcjax.evaluation.asking import TextModel
 
 MODEL = """
@@ -90,13 +89,17 @@ def test_a_paired_comparison(capsys):
 @pytest.fixture
 def run(monkeypatch):
     """Stands in for a run folder, so that no model has to be trained."""
+    Path("run").mkdir()
+    Path("run/run.json").touch()
+    own = SimpleNamespace(annotations=Path("con.json"), features=[Path("features")], videos=None)
     run = SimpleNamespace(
+        path=Path("run"),
+        recipe=SimpleNamespace(task="grounding", evaluation_data=lambda: own),
+        feature_width=4,
+        feature_encoder=None,
         model=lambda: TextModel(answer),
         clip_seconds=2.0,
         trained_videos=frozenset({"b", "elsewhere"}),
-        check_features=lambda features: None,
-        evaluation_annotations=lambda: Path("con.json"),
-        evaluation_features=lambda: [Path("features")],
         fingerprint="weights",
     )
     module = SimpleNamespace(Run=SimpleNamespace(open=lambda path: run))
@@ -111,14 +114,11 @@ def test_a_run_scored_on_its_training_videos_is_flagged_even_from_its_saved_pred
 
 
 def test_a_run_refuses_features_that_are_not_its_own(run, capsys):
-    def refuse(features):
-        raise InputError(f"these are {features.width} wide")
-
     assert main(["eval", "--run", "run", "--clip-seconds", "1"]) == 2
     assert "15 rows of 1 s cover 15 s, but the video lasts 30 s" in capsys.readouterr().err
-    run.check_features = refuse
+    run.feature_width = 5
     assert main(["eval", "--run", "run"]) == 2
-    assert capsys.readouterr().err == "error: these are 4 wide\n"
+    assert capsys.readouterr().err == "error: run was trained on rows 5 wide, and these are 4\n"
 
 
 def test_missing_features_say_how_to_go_on(run, capsys):

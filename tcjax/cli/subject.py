@@ -1,0 +1,133 @@
+"""From a command's options to a model and the annotated videos that it is asked about."""
+
+import argparse
+import dataclasses
+import importlib
+import sys
+from pathlib import Path
+
+from tcjax.cli import arguments
+from tcjax.data import files
+from tcjax.data.features import Features
+from tcjax.errors import InputError
+from tcjax.evaluation.asking import as_model
+from tcjax.evaluation.running import Evaluation
+from tcjax.evaluation.video_folder import VideoFolder
+from tcjax.runtime import use_compilation_cache
+from tcjax.timeline import Model
+
+
+@dataclasses.dataclass(frozen=True)
+class Subject:
+    """A model under test.
+
+    Attributes:
+        evaluation: The annotations, and `evaluation.video(id)` for each video as the model needs it.
+        fingerprint: Tells the model from another, whose saved progress must not be resumed.
+        trained_on: The videos that it is known to have trained on.
+    """
+
+    name: str
+    model: Model
+    evaluation: Evaluation
+    fingerprint: str
+    trained_on: frozenset[str] = frozenset()
+
+
+def add_model_options(group: argparse._ActionsContainer) -> None:
+    """`--run` and `--model`, for a group of options that exclude each other."""
+    add = group.add_argument
+    add("--run", help="a run folder, or the name or folder of a SigLIP, SmolVLM2 or Qwen2.5-VL model")
+    add("--model", metavar="NAME", help="FILE.py:NAME or MODULE:NAME of a model, or of a function to text")
+
+
+def add_data_options(group: argparse._ActionsContainer) -> None:
+    add = group.add_argument
+    add("--annotations", type=Path, metavar="FILE", help="in any supported format; by default a run's own")
+    arguments.add_durations_option(group)
+    add("--videos", type=Path, metavar="DIR", help="a folder of video files, in place of --features")
+    arguments.add_feature_options(group)
+    arguments.add_max_frames_option(group)
+    add("--allow-missing", action="store_true", help="go on without the videos that have no features or file")
+
+
+def open_subject(options: argparse.Namespace, *, seed: int = 0, order: bool = False) -> Subject:
+    """The model that `--run` or `--model` names. Every video is known to be there, unless that is waived."""
+    if options.features and options.videos:
+        raise InputError("--videos does not go with --features")
+    subject = _loaded(options) if options.run else _imported(options)
+    evaluation = dataclasses.replace(
+        subject.evaluation, seed=seed, order=order, allow_missing=options.allow_missing
+    )
+    if evaluation.features and not options.allow_missing:
+        try:
+            evaluation.features.require(evaluation.annotations.by_video())
+        except InputError as error:
+            raise InputError(f"{error}; --allow-missing counts them as misses") from None
+    return dataclasses.replace(subject, evaluation=evaluation)
+
+
+def _loaded(options: argparse.Namespace) -> Subject:
+    from tcjax.loading import load
+
+    use_compilation_cache()
+    # With --features, --clip-seconds describes those files, and may differ from what a run trained on.
+    clip_seconds = options.clip_seconds if options.videos else None
+    loaded = load(options.run, clip_seconds=clip_seconds, max_frames=options.max_frames)
+    run, kind = loaded.run, loaded.features
+    if not run and not options.annotations:
+        raise InputError(f"{loaded.name} has no evaluation data of its own; name some with --annotations")
+    path, features, videos = options.annotations, options.features, options.videos
+    if run and not (path and (features or videos)):
+        own = run.recipe.evaluation_data()
+        path = path or own.annotations
+        if not (features or videos):
+            features, videos = own.features, own.videos
+    annotations = arguments.load_annotations(path, options.durations)
+
+    source: Features | VideoFolder
+    if features and kind:
+        rate = kind.clip_seconds if options.clip_seconds is None else options.clip_seconds
+        source = Features(features, clip_seconds=rate)
+        kind.check(source.width, source.encoder)
+    elif videos:
+        source = VideoFolder(videos, loaded.video, kind.clip_seconds if kind else None)
+    else:
+        raise InputError(f"{loaded.name} needs --videos" + (" or --features" if kind else ", not features"))
+    trained_on = run.trained_videos if run else frozenset()
+    return Subject(loaded.name, loaded.model, Evaluation(annotations, source), loaded.fingerprint, trained_on)
+
+
+def _imported(options: argparse.Namespace) -> Subject:
+    if not options.annotations:
+        raise InputError("--annotations is needed")
+    if options.max_frames is not None:
+        raise InputError("--max-frames does not go with --model")
+    source: Features | VideoFolder | None = VideoFolder(options.videos) if options.videos else None
+    if options.features:
+        source = Features(options.features, clip_seconds=options.clip_seconds)
+    evaluation = Evaluation(arguments.load_annotations(options.annotations, options.durations), source)
+    return Subject(Path(options.model).name, _import_model(options.model), evaluation, options.model)
+
+
+def _import_model(name: str) -> Model:
+    """The object that `FILE.py:NAME` or `MODULE:NAME` names; a class is called without arguments."""
+    source, _, attribute = name.rpartition(":")
+    if not source or not attribute:
+        raise InputError(f"--model {name}: expected FILE.py:NAME or MODULE:NAME")
+    path = Path(source)
+    if path.suffix == ".py":
+        with files.file_errors(path):
+            path.stat()
+    folder, module_name = (path.parent, path.stem) if path.suffix == ".py" else (Path(), source)
+    sys.path.insert(0, str(folder.resolve()))
+    try:
+        module = importlib.import_module(module_name)
+    except ModuleNotFoundError as error:
+        raise InputError(f"--model {name}: {error}") from None
+    if path.suffix == ".py" and Path(module.__file__ or "").resolve() != path.resolve():
+        raise InputError(f"--model {name}: another module is already called {module_name!r}; rename the file")
+    if not hasattr(module, attribute):
+        raise InputError(f"--model {name}: {source} defines no {attribute!r}")
+    found = getattr(module, attribute)
+    return as_model(found() if isinstance(found, type) else found)

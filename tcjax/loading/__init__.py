@@ -1,0 +1,98 @@
+"""`tcjax.load`: from a run folder or a pretrained model's name to a model that answers about video files.
+
+Each kind of model is imported only once it is known to be wanted.
+"""
+
+import re
+from pathlib import Path
+
+from tcjax.data import fields, storage
+from tcjax.data.files import file_errors
+from tcjax.errors import InputError
+from tcjax.loading.feature_kind import FeatureKind
+from tcjax.loading.loaded import LoadedModel
+
+__all__ = ["LoadedModel", "load"]
+
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+_VIDEO_LLMS = ("smolvlm", "qwen2_5_vl")
+
+
+def load(
+    run_or_name: str | Path | None = None, *, clip_seconds: float | None = None, max_frames: int | None = None
+) -> LoadedModel:
+    """A model with `ground`, `verify` and `align`, which take a video file's path or a `Video`.
+
+    Args:
+        run_or_name: A run folder, or the hub name or folder of a SigLIP, SmolVLM2 or Qwen2.5-VL model.
+            Left out, it is the zero-shot model on google/siglip-base-patch16-224.
+        clip_seconds: The time that a row of features covers. The zero-shot model looks at one frame in that
+            time, 0.5 s by default. A run needs it only if neither it nor a feature file records a rate.
+        max_frames: How many frames a Video-LLM looks at.
+    """
+    if run_or_name is None:
+        loaded = _zero_shot(None, clip_seconds)
+    elif storage.is_remote(run_or_name) or _holds_run(Path(run_or_name)):
+        loaded = _run(run_or_name, clip_seconds)
+    elif (kind := _model_type(str(run_or_name))) == "siglip":
+        loaded = _zero_shot(str(run_or_name), clip_seconds)
+    elif kind in _VIDEO_LLMS:
+        from tcjax.models.video_llm import load_video_llm
+
+        loaded = LoadedModel(str(run_or_name), load_video_llm(run_or_name))
+    else:
+        raise InputError(
+            f"{run_or_name}: its model_type is {fields.quote(kind)}; "
+            "tcjax answers with its own runs, SigLIP, SmolVLM2 and Qwen2.5-VL"
+        )
+    if clip_seconds is not None and loaded.features is None:
+        raise InputError(f"{loaded.name} reads frames, not rows of features, so it takes no clip_seconds")
+    return loaded if max_frames is None else loaded.resampled(max_frames)
+
+
+def _holds_run(path: Path) -> bool:
+    with file_errors(path):
+        return (path / "run.json").exists()
+
+
+def _model_type(name: str) -> object:
+    """Only what could be a name on the hub is looked for there, so a slip in a path is reported as one."""
+    from tcjax.pretrained import hub
+
+    path = Path(name)
+    if path.is_dir():
+        if not (path / "config.json").is_file():
+            raise InputError(f"{name}: not a run folder or a model, as it has no run.json or config.json")
+    elif path.exists():
+        raise InputError(f"{name}: this is a file; name the folder of a run or a model")
+    elif not _HUB_NAME.fullmatch(name) or path.parent.is_dir() or path.parent.name == "runs":
+        runs = sorted(str(file.parent) for file in path.parent.glob("*/run.json"))
+        raise InputError(f"{name}: no such folder" + (f"; beside it are {fields.some(runs)}" if runs else ""))
+    else:
+        try:
+            path = hub.model_folder(name, ["config.json"])
+        except InputError as error:
+            cause = str(error.__cause__ or error).strip().partition("\n")[0]
+            raise InputError(f"{name}: no such folder, nor a model that the hub gives ({cause})") from error
+    return hub.read_json(path / "config.json").get("model_type")
+
+
+def _zero_shot(name: str | None, clip_seconds: float | None) -> LoadedModel:
+    from tcjax.models.zero_shot import ZeroShot
+    from tcjax.pretrained.siglip_encoder import DEFAULT_SIGLIP, SiglipEncoder
+
+    name = name or DEFAULT_SIGLIP
+    encoder = SiglipEncoder(name)
+    features = FeatureKind(f"{name} needs", encoder.width, encoder.name, clip_seconds, lambda: encoder)
+    return LoadedModel(name, ZeroShot(encoder), features)
+
+
+def _run(path: str | Path, clip_seconds: float | None) -> LoadedModel:
+    from tcjax.training.run import Run
+
+    run = Run.open(path)
+    name = run.path.name if storage.is_remote(path) else run.path.resolve().name
+    if run.recipe.task == "generation":
+        raise InputError(f"{path}: this run makes videos and answers no questions; see `tcjax generate`")
+    features = None if run.feature_width is None else FeatureKind.of_run(run, clip_seconds)
+    return LoadedModel(name, run.model(), features, run)
