@@ -45,7 +45,7 @@ class FeatureSet:
         self._entries: dict[str, list[str]] = {}
         with files.file_errors(path):
             path.stat()
-            names = _list_folder(path) if path.is_dir() else _list_hdf5(path)
+            names = {f.name: f.stem for f in feature_files(path)} if path.is_dir() else _list_hdf5(path)
         for entry, stem in sorted(names.items()):
             self._entries.setdefault(fields.video_id(stem), []).append(entry)
         if not self._entries:
@@ -114,9 +114,9 @@ def _track(place: str, read: Callable[[], tuple[np.ndarray, Mapping[str, Any]]])
         return dataclasses.replace(track, duration=duration, source=recorded.get("source"))
 
 
-def _list_folder(path: Path) -> dict[str, str]:
-    found = (file for file in path.iterdir() if file.suffix.lower() in _READERS)
-    return {file.name: file.stem for file in found if file.stem.strip() and not file.name.startswith("._")}
+def feature_files(folder: Path) -> list[Path]:
+    found = (file for file in sorted(folder.iterdir()) if file.suffix.lower() in _READERS)
+    return [file for file in found if file.stem.strip() and not file.name.startswith("._")]
 
 
 def _list_hdf5(path: Path) -> dict[str, str]:

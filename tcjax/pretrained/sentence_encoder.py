@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import cachetools
@@ -23,6 +23,15 @@ _TOKENS_PER_CALL = 256
 def _hidden_states(model: Bert, params: dict, ids: jax.Array, mask: jax.Array) -> jax.Array:
     with jax.default_matmul_precision("highest"):
         return jax.numpy.asarray(model.apply({"params": params}, ids, mask))
+
+
+def _padded_length(tokens: int) -> int:
+    return max(16, 1 << (tokens - 1).bit_length())
+
+
+def _bulk_length(tokens: int) -> int:
+    """Finer steps at the usual lengths, where many texts repay the compilation."""
+    return -(-tokens // 8) * 8 if tokens <= 40 else _padded_length(tokens)
 
 
 class SentenceEncoder:
@@ -71,21 +80,39 @@ class SentenceEncoder:
         self._recent.update(found)
         return [np.asarray(found[sentence]) for sentence in sentences]
 
+    def embed(self, texts: Sequence[str]) -> Float[np.ndarray, "texts width"]:
+        """A unit vector for each text, in bulk. One that is too long is read in pieces, none left out."""
+        inside = self._model.config.max_tokens - 2
+        owners, pieces = [], []
+        for index, encoding in enumerate(self._tokenizer.encode_batch(list(texts))):
+            ids = encoding.ids
+            for start in range(1, max(2, len(ids) - 1), inside):  # each between the opening and closing token
+                owners.append(index)
+                pieces.append([ids[0], *ids[start : min(start + inside, len(ids) - 1)], ids[-1]])
+        sums = np.zeros((len(texts), self.width), np.float32)
+        tokens_per_call = 1024 if jax.default_backend() == "cpu" else 16_384
+        for index, states in self._states(pieces, tokens_per_call, _bulk_length):
+            sums[owners[index]] += states.sum(0)
+        return sums / np.linalg.norm(sums, axis=1, keepdims=True)
+
     def _encode(self, sentences: Sequence[str]) -> list[Float[np.ndarray, "tokens width"]]:
-        ids = self.tokenize(sentences)
+        encoded = dict(self._states(self.tokenize(sentences), _TOKENS_PER_CALL, _padded_length))
+        return [encoded[index].copy() for index in range(len(sentences))]
+
+    def _states(
+        self, ids: Sequence[Sequence[int]], tokens_per_call: int, padded: Callable[[int], int]
+    ) -> Iterator[tuple[int, Float[np.ndarray, "tokens width"]]]:
+        """Longest first, in blocks of one size: little padding, and one compilation per padded length."""
         pending = sorted(range(len(ids)), key=lambda index: -len(ids[index]))
-        encoded = {}
         while pending:
-            # Longest first, in blocks of one size: little padding, and one compilation per power of two.
-            length = min(max(16, 1 << (len(ids[pending[0]]) - 1).bit_length()), self._model.config.max_tokens)
-            rows = max(1, _TOKENS_PER_CALL // length)
+            length = min(padded(len(ids[pending[0]])), self._model.config.max_tokens)
+            rows = max(1, tokens_per_call // length)
             chosen, pending = pending[:rows], pending[rows:]
             block = np.full((rows, length), -1, np.int32)
             for row, index in enumerate(chosen):
                 block[row, : len(ids[index])] = ids[index]
             states = np.asarray(_hidden_states(self._model, self._params, block.clip(0), block >= 0))
-            encoded.update({index: states[row, : len(ids[index])].copy() for row, index in enumerate(chosen)})
-        return [encoded[index] for index in range(len(ids))]
+            yield from ((index, states[row, : len(ids[index])]) for row, index in enumerate(chosen))
 
     def save(self, folder: Path) -> None:
         """Copies the encoder, so that `SentenceEncoder(folder)` needs no network."""

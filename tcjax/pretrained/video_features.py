@@ -13,15 +13,14 @@ from tcjax import runtime
 from tcjax.data import encoder_names, listing
 from tcjax.data.digests import digest, file_digest
 from tcjax.data.feature_files import Track, read_track, write_track
+from tcjax.data.fields import at
 from tcjax.data.progress import progress_bar
 from tcjax.data.video_files import frames_every
 from tcjax.data.video_index import check_file, read_index
 from tcjax.errors import InputError
 from tcjax.pretrained.siglip_encoder import Pixels, SiglipEncoder, Vectors
 from tcjax.timeline import Video
-from tcjax.timeline.clips import clip_edges
-
-DEFAULT_CLIP_SECONDS = 0.5
+from tcjax.timeline.clips import DEFAULT_CLIP_SECONDS, clip_edges
 
 _logger = logging.getLogger(__name__)
 
@@ -71,7 +70,9 @@ def recorded_encoder(recorded: str | None, source: str | Path | None = None) -> 
 
 
 def clip_count(path: Path, clip_seconds: float) -> int:
-    return len(clip_edges(read_index(path).duration, clip_seconds)) - 1
+    duration = read_index(path).duration
+    with at(path):
+        return len(clip_edges(duration, clip_seconds)) - 1
 
 
 def video_tracks(
@@ -79,7 +80,7 @@ def video_tracks(
     encoder: SiglipEncoder,
     clip_seconds: float,
     advance: Callable[[int], None],
-) -> Iterator[Track | InputError]:
+) -> Generator[Track | InputError]:
     """For each file and its digest, in order, the rows or else what is wrong with it.
 
     Threads decode this video and the next few while the model runs. `advance` hears of finished rows.

@@ -7,6 +7,7 @@ from jaxtyping import Float
 
 from tcjax.errors import InputError
 
+DEFAULT_CLIP_SECONDS = 0.5  # four rows for an event of two seconds
 MAX_CLIPS = 1_000_000
 
 
