@@ -13,10 +13,23 @@ from jaxtyping import Array, Bool, Float
 from tcjax.data.example import Encoder, pad_rows
 from tcjax.errors import InputError
 from tcjax.models.alignment import align_steps
+from tcjax.models.attention import Redirection
 from tcjax.models.compiling import jit_model
 from tcjax.models.grounder import Clips, Grounder
+from tcjax.models.key_times import key_times, padded_redirection
 from tcjax.models.span_head import elect
-from tcjax.timeline import EventQuestion, Grounding, Moment, OrderQuestion, Question, Verdict, Video, iou
+from tcjax.timeline import (
+    Attention,
+    EventQuestion,
+    Grounding,
+    Intervention,
+    Moment,
+    OrderQuestion,
+    Question,
+    Verdict,
+    Video,
+    iou,
+)
 
 _SENTENCES_PER_CALL = 8
 _MOMENTS = 10
@@ -35,14 +48,7 @@ class Predictor:
 
     def ground(self, video: Video, sentences: Sequence[str]) -> list[Grounding]:
         """Up to ten ranked spans for each sentence, and for each row the probability that it shows it."""
-        clips, rows = self._encode_video(video), len(np.asarray(video.features))
-        groundings = []
-        for chunk, tokens, mask in self._chunks(sentences):
-            found = jax.device_get(_ground(self._grounder, self._variables, clips, tokens, mask))
-            for _, spans, scores, relevance in zip(sentences[chunk], *found, strict=False):
-                seconds = np.clip(spans.astype(np.float64) * video.row_seconds, 0, video.duration)
-                groundings.append(Grounding(_ranked(seconds, scores), relevance[:rows]))
-        return groundings
+        return self._groundings(video, sentences, None)
 
     def verify(self, video: Video, questions: Sequence[Question]) -> list[Verdict]:
         """Reads each question's structure: a negation flips the answer, and an order is two groundings."""
@@ -75,6 +81,45 @@ class Predictor:
             start, end = (min(row * video.row_seconds, video.duration) for row in (first, last))
             aligned.append(Grounding([Moment(start, end, float(curve[first:last].mean()))], curve))
         return aligned
+
+    def attend(self, video: Video, sentences: Sequence[str]) -> list[Attention]:
+        """The one layer of text-to-video attention, in which a timestamp is a few rows."""
+        clips, times, found = self._encode_video(video), key_times(video), []
+        for chunk, tokens, mask in self._chunks(sentences):
+            weights = jax.device_get(_attend(self._grounder, self._variables, clips, tokens, mask))
+            for _, heads, real in zip(sentences[chunk], weights, mask, strict=False):
+                found.append(Attention(heads[None, :, real, : len(times)], times))
+        return found
+
+    def attend_order(self, video: Video, questions: Sequence[OrderQuestion]) -> list[list[Attention]]:
+        """An order is two groundings, so each event attends as it does alone."""
+        events = list(dict.fromkeys(sentence for q in questions for sentence in (q.first, q.second)))
+        found = dict(zip(events, self.attend(video, events), strict=True))
+        return [[found[question.first], found[question.second]] for question in questions]
+
+    def ground_redirected(
+        self, video: Video, sentences: Sequence[str], interventions: Sequence[Intervention]
+    ) -> list[Grounding]:
+        """`ground`, with one intervention for each sentence. It is for analysis, and never for scoring."""
+        if len(interventions) != len(sentences):
+            raise ValueError(f"got {len(interventions)} interventions for {len(sentences)} sentences")
+        return self._groundings(video, sentences, interventions)
+
+    def _groundings(
+        self, video: Video, sentences: Sequence[str], interventions: Sequence[Intervention] | None
+    ) -> list[Grounding]:
+        clips, rows = self._encode_video(video), len(np.asarray(video.features))
+        groundings = []
+        for chunk, tokens, mask in self._chunks(sentences):
+            redirect = None
+            if interventions:
+                shape = len(tokens), self._grounder.config.heads, len(clips.mask)
+                redirect = padded_redirection(interventions[chunk], video, *shape)
+            found = jax.device_get(_ground(self._grounder, self._variables, clips, tokens, mask, redirect))
+            for _, spans, scores, relevance in zip(sentences[chunk], *found, strict=False):
+                seconds = np.clip(spans.astype(np.float64) * video.row_seconds, 0, video.duration)
+                groundings.append(Grounding(_ranked(seconds, scores), relevance[:rows]))
+        return groundings
 
     def _happens(self, video: Video, texts: Sequence[str], spans: Sequence[Sequence[float]]) -> list[float]:
         for start, end in spans:
@@ -152,11 +197,22 @@ def _encode_video(
 
 
 @_compiled
-def _ground(
+def _attend(
     model: Grounder, clips: Clips, tokens: Float[Array, "n tokens width"], mask: Bool[Array, "n tokens"]
+) -> Float[Array, "n heads tokens keys"]:
+    return model.propose(clips, model.encode_text(tokens, mask))[1]
+
+
+@_compiled
+def _ground(
+    model: Grounder,
+    clips: Clips,
+    tokens: Float[Array, "n tokens width"],
+    mask: Bool[Array, "n tokens"],
+    redirect: Redirection | None,
 ) -> tuple[Float[Array, "n moments 2"], Float[Array, "n moments"], Float[Array, "n clips"]]:
     text = model.encode_text(tokens, mask)
-    proposals, _ = model.propose(clips, text)
+    proposals, _ = model.propose(clips, text, redirect=redirect)
     spans, support = jax.vmap(functools.partial(elect, count=_MOMENTS))(proposals.spans, proposals.logits)
     reading = jax.vmap(lambda spans: model.read(clips, text, spans), 1, 1)(spans)
     refined = jnp.where(reading.spans[..., 1:] > reading.spans[..., :1], reading.spans, spans)
