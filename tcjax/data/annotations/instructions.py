@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +49,15 @@ def annotations(path: Path, records: Iterable[tuple[str, Any]]) -> Annotations:
             "%s: %d questions quote no sentence, so the whole question is the sentence", path, unquoted
         )
     return Annotations(path, "TimeIT/VTune", queries, durations, synthetic)
+
+
+def pairs(records: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, str, str]]:
+    """The video, question and answer of every pair, whatever it asks."""
+    for place, value in records:
+        with at(place):
+            entry = fields.record(value)
+            video = required(entry, "video", fields.video_in_path)
+            yield from ((video, *pair) for pair in required(entry, "QA", list_of(_pair)))
 
 
 def _pair(value: Any) -> tuple[str, str]:

@@ -1,0 +1,121 @@
+"""Attention over one sequence that holds a video and many questions about it.
+
+Each question is a *segment*. Its tokens see the shared prefix and their own past, and their positions start
+where the prefix ends, so it is answered exactly as if it were alone, and the video is processed once.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from tcjax.pretrained.backbone import Prefix, text_positions
+from tcjax.pretrained.decoder import Decoder, Heads
+
+SHARED, PADDING = 0, -1  # segments; questions count from 1
+NOT_VIDEO = -1
+
+Weights = Float[Array, "batch heads queries keys"]
+Rows = Float[Array, "batch heads queries times"]
+
+
+class Tokens(NamedTuple):
+    """Part of a sequence, with or without a batch axis. `timestamps` is `NOT_VIDEO` for text."""
+
+    ids: Int[np.ndarray, "*batch tokens"]
+    positions: Int[np.ndarray, "*batch tokens 3"]
+    segments: Int[np.ndarray, "*batch tokens"]
+    timestamps: Int[np.ndarray, "*batch tokens"]
+
+    @classmethod
+    def of_prefix(cls, prefix: Prefix) -> "Tokens":
+        return cls(prefix.ids, prefix.positions, np.full(len(prefix), SHARED), prefix.timestamps)
+
+    @classmethod
+    def of_text(cls, ids: list[int], position: int, segment: int) -> "Tokens":
+        count = len(ids)
+        return cls(
+            np.array(ids), text_positions(position, count), np.full(count, segment), np.full(count, NOT_VIDEO)
+        )
+
+    @classmethod
+    def joined(cls, parts: list["Tokens"]) -> "Tokens":
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def padded(self, length: int) -> "Tokens":
+        return Tokens(*(pad(x, length, fill).astype(np.int32) for x, fill in zip(self, _FILL, strict=True)))
+
+
+_FILL = (0, 0, PADDING, NOT_VIDEO)
+
+
+def pad(x: np.ndarray, length: int, fill: float = 0) -> np.ndarray:
+    """`x` with its first axis filled up to `length`."""
+    return np.concatenate([x, np.full((length - len(x), *x.shape[1:]), fill, x.dtype)])
+
+
+def in_place(grids: Float[np.ndarray, "times tokens width"], prefix: Prefix) -> Float[np.ndarray, "n width"]:
+    """A video's tokens where the prefix has them, and zeros where it has text."""
+    visual = np.zeros((len(prefix), grids.shape[-1]), grids.dtype)
+    visual[prefix.timestamps != NOT_VIDEO] = grids.reshape(-1, grids.shape[-1])
+    return visual
+
+
+def embed(
+    decoder: Decoder, tokens: Tokens, visual: Float[Array, "batch first width"] | None
+) -> Float[Array, "batch tokens width"]:
+    """The decoder's input. `visual` covers the first tokens, among which the whole video must be."""
+    words = decoder.embed(jnp.asarray(tokens.ids))
+    if visual is None:
+        return words
+    visual = jnp.pad(visual.astype(words.dtype), [(0, 0), (0, words.shape[1] - visual.shape[1]), (0, 0)])
+    return jnp.where(tokens.timestamps[..., None] == NOT_VIDEO, words, visual)
+
+
+def visible(segments: Int[Array, "batch keys"], queries: int) -> Bool[Array, "batch queries keys"]:
+    """What each of the last `queries` tokens may attend to. Every token, even padding, sees itself."""
+    keys = segments.shape[1]
+    related = (segments[:, None] == SHARED) | (segments[:, None] == segments[:, -queries:, None])
+    return related & jnp.tri(queries, keys, keys - queries, dtype=bool)[None]
+
+
+def attention_weights(query: Heads, key: Heads, mask: Bool[Array, "batch queries keys"]) -> Weights:
+    batch, queries, heads, depth = query.shape
+    grouped = query.reshape(batch, queries, key.shape[2], -1, depth)
+    logits = jnp.einsum("bqhgd,bkhd->bhgqk", grouped, key, preferred_element_type=jnp.float32)
+    logits = logits.reshape(batch, heads, queries, -1) * depth**-0.5
+    return jax.nn.softmax(jnp.where(mask[:, None], logits, jnp.finfo(jnp.float32).min))
+
+
+def mix(
+    weights: Weights, value: Heads, shows: Float[Array, "batch keys times"] | None = None
+) -> tuple[Heads, Rows | None]:
+    """The attended values and, given which timestamp each key `shows`, the attention on each timestamp.
+
+    The one-hot timestamps ride along as further channels of the values. So the rows cost no second pass over
+    the weights, forward or backward, and no layer's weights are kept for them.
+    """
+    (batch, heads, queries, keys), (key_heads, depth) = weights.shape, value.shape[2:]
+    if shows is not None:
+        channels = jnp.broadcast_to(shows[:, :, None], (batch, keys, key_heads, shows.shape[-1]))
+        value = jnp.concatenate([value, channels.astype(value.dtype)], axis=-1)
+    grouped = weights.astype(value.dtype).reshape(batch, key_heads, -1, queries, keys)
+    mixed = jnp.einsum("bhgqk,bkhd->bhgqd", grouped, value, preferred_element_type=jnp.float32)
+    mixed = mixed.reshape(batch, heads, queries, -1)
+    return mixed[..., :depth].swapaxes(1, 2).astype(value.dtype), None if shows is None else mixed[
+        ..., depth:
+    ]
+
+
+def redirect(
+    weights: Weights,
+    shows: Float[Array, "batch keys times"],
+    share: Float[Array, "heads queries"],
+    target: Float[Array, "queries times"],
+) -> Weights:
+    """Moves `share` of each row's attention on the video to `target`, evenly within a timestamp."""
+    on_video = weights * shows.sum(-1)[:, None, None]
+    spread = jnp.einsum("qt,bkt->bqk", target, shows / jnp.maximum(shows.sum(1, keepdims=True), 1))
+    return weights + share[None, ..., None] * (on_video.sum(-1, keepdims=True) * spread[:, None] - on_video)

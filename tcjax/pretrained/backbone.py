@@ -1,0 +1,178 @@
+"""What a published Video-LLM has to supply: how it looks at a video, and how it lays one out in a prompt."""
+
+import abc
+import dataclasses
+import functools
+import hashlib
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+import flax.linen as nn
+import numpy as np
+from jax.typing import DTypeLike
+from jaxtyping import Float, Int, UInt8
+
+from tcjax.data import fields
+from tcjax.errors import InputError
+from tcjax.pretrained import decoder_weights, hub
+from tcjax.pretrained.chat import Chat, Template
+from tcjax.pretrained.decoder import DecoderConfig
+from tcjax.pretrained.sampling import Sampling
+
+SETTINGS_FILES = ("config.json", "preprocessor_config.json", "tokenizer.json")
+
+
+class Footage(NamedTuple):
+    """What a backbone needs to know of a video file to choose its frames."""
+
+    duration: float
+    width: int
+    height: int
+    fps: float
+
+    @property
+    def frames(self) -> int:
+        return max(1, round(self.duration * self.fps))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class View:
+    """How one video is shown. A timestamp is the one or two frames that become one grid of tokens.
+
+    Attributes:
+        times: When each frame begins, in seconds.
+        size: The height and width that frames are resized to.
+        grid: The rows and columns of a timestamp's tokens, after pooling.
+    """
+
+    footage: Footage
+    times: Float[np.ndarray, "timestamps frames"]
+    size: tuple[int, int]
+    grid: tuple[int, int]
+
+    @property
+    def spans(self) -> Float[np.ndarray, "timestamps 2"]:
+        """The video, divided into the stretch that is nearest to each timestamp."""
+        centres = self.times.mean(1)
+        edges = np.concatenate([[0], (centres[:-1] + centres[1:]) / 2, [self.footage.duration]])
+        return np.stack([edges[:-1], edges[1:]], axis=1)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Prefix:
+    """The prompt up to the end of the video, which all questions about it share.
+
+    Attributes:
+        positions: For rotary embeddings: time, row and column, which are all the same for text.
+        timestamps: The timestamp that each token shows; -1 for text.
+    """
+
+    ids: Int[np.ndarray, " tokens"]
+    positions: Int[np.ndarray, "tokens 3"]
+    timestamps: Int[np.ndarray, " tokens"]
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @property
+    def next_position(self) -> int:
+        return int(self.positions.max()) + 1
+
+
+def text_positions(start: int, count: int) -> Int[np.ndarray, "count 3"]:
+    return np.repeat(start + np.arange(count)[:, None], 3, axis=1)
+
+
+class Backbone(abc.ABC):
+    """A checkpoint. Opening it checks its settings and that no shard is missing, and reads no tensor.
+
+    Attributes:
+        name: The name on the hub, or the folder.
+    """
+
+    template: ClassVar[Template]
+    stored_as: ClassVar[tuple[str, ...]]
+    """The modules in which checkpoints keep the language model. The last is its name in transformers."""
+
+    def __init__(self, name: str | Path) -> None:
+        self.name, self._folder = str(name), hub.model_folder(name, SETTINGS_FILES)
+        config, preprocessor, tokenizer = (self._folder / file for file in SETTINGS_FILES)
+        settings, preprocessing = hub.read_json(config), hub.read_json(preprocessor)
+        with fields.at(config):
+            self.decoder = self._configure(settings)
+        with fields.at(preprocessor):
+            self._configure_preprocessing(preprocessing)
+        self.chat = Chat(tokenizer, self.template, self.decoder.vocabulary_size)
+        self._weights = hub.weights(name)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """A digest of the settings and of a thousand samples of each weight file, so it is quick at 7B."""
+        digest = hashlib.sha256(b"".join((self._folder / file).read_bytes() for file in SETTINGS_FILES))
+        for path in self._weights.files:
+            with path.open("rb") as file:
+                for offset in range(0, size := path.stat().st_size, max(4096, size // 1024)):
+                    file.seek(offset)
+                    digest.update(file.read(4096))
+        return digest.hexdigest()
+
+    def decoder_params(self, dtype: DTypeLike) -> dict[str, Any]:
+        found = (module for module in self.stored_as if f"{module}.norm.weight" in self._weights)
+        module = next(found, self.stored_as[0])
+        return decoder_weights.decoder_params(self._weights.astype(dtype), module, self.decoder)
+
+    def room_after(self, prefix: int, text: int) -> int:
+        """How many tokens may follow a prompt with parts of these lengths. There is at least one."""
+        if (room := self.decoder.max_tokens - prefix - text) < 1:
+            raise InputError(
+                f"the video takes {prefix:,} tokens and the text {text:,}, but the model's context holds "
+                f"{self.decoder.max_tokens:,}; use fewer frames, pool their tokens, or shorten the text"
+            )
+        return room
+
+    @abc.abstractmethod
+    def _configure(self, settings: fields.Record) -> DecoderConfig:
+        """Takes in `config.json`."""
+
+    @abc.abstractmethod
+    def _configure_preprocessing(self, settings: fields.Record) -> None:
+        """Takes in `preprocessor_config.json`."""
+
+    @abc.abstractmethod
+    def view(self, footage: Footage, sampling: Sampling) -> View:
+        """Chooses the frames and their size."""
+
+    @abc.abstractmethod
+    def prefix(self, view: View) -> Prefix:
+        """The opening of the prompt."""
+
+    @abc.abstractmethod
+    def pixels(self, frame: UInt8[np.ndarray, "h w 3"], view: View) -> Float[np.ndarray, "height width 3"]:
+        """A frame, resized and normalised."""
+
+    @abc.abstractmethod
+    def vision(self, dtype: DTypeLike) -> nn.Module:
+        """Maps a timestamp's pixels `[frames, height, width, 3]` to its tokens `[rows, columns, width]`."""
+
+    @abc.abstractmethod
+    def vision_params(self, dtype: DTypeLike) -> dict[str, Any]:
+        """The parameters of `vision`."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Normaliser:
+    """The mean and the deviation of each colour, on a scale from 0 to 1."""
+
+    mean: tuple[float, ...]
+    deviation: tuple[float, ...]
+
+    @classmethod
+    def read(cls, settings: fields.Record) -> "Normaliser":
+        return cls(
+            fields.required(settings, "image_mean", fields.list_of(fields.number)),
+            fields.required(settings, "image_std", fields.list_of(fields.positive)),
+        )
+
+    def __call__(self, image: Any) -> Float[np.ndarray, "height width 3"]:
+        mean, deviation = np.array([self.mean, self.deviation], np.float32)
+        return (np.asarray(image, np.float32) / 255 - mean) / deviation

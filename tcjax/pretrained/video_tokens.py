@@ -1,0 +1,133 @@
+"""A video as a Video-LLM's tokens. The vision tower never trains, so they are computed once and kept."""
+
+import functools
+import itertools
+import logging
+import math
+from collections.abc import Callable, Hashable, Iterable
+from pathlib import Path
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import ml_dtypes  # noqa: F401 (teaches NumPy bfloat16)
+import numpy as np
+import safetensors.numpy
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, UInt8
+
+from tcjax.data import fields, files
+from tcjax.data.digests import digest, file_digest, file_state
+from tcjax.data.progress import progress_bar
+from tcjax.errors import InputError
+from tcjax.pretrained.backbone import Backbone, Footage, View
+from tcjax.pretrained.sampling import Sampling
+from tcjax.runtime import cache_folder
+from tcjax.timeline import Video
+
+Grids = Float[np.ndarray, "timestamps tokens width"]
+
+_logger = logging.getLogger(__name__)
+
+_VERSION = 1  # of the cached files; part of their names
+
+
+class VideoTokens:
+    """Decodes `Video.path` and encodes its frames. The tower's weights are read only if the cache misses."""
+
+    def __init__(self, backbone: Backbone, sampling: Sampling, dtype: DTypeLike) -> None:
+        self.backbone, self.sampling, self.dtype = backbone, sampling, np.dtype(dtype)
+        self._params: Any = None
+
+    def identity(self, video: Video) -> Hashable:
+        """Equal for videos that show the same, and quick to compute."""
+        return _file(video), video.swap
+
+    def view(self, video: Video) -> View:
+        return self.backbone.view(_footage(*_file(video)), self.sampling)
+
+    def __call__(self, video: Video) -> Grids:
+        from tcjax.data import video_files  # here, so that the models import without PyAV
+
+        (path, _), view = _file(video), self.view(video)
+        times = view.times + 0.5 / view.footage.fps  # the middle of a frame's turn is safe from rounding
+        if (grids := _read(cached := self._cache_file(video, view))) is None:
+            with progress_bar(f"Encoding {path.name}", times.size, "frames") as advance:
+                grids = self.encode(video_files.frames_at(path, times.ravel()), view, advance)
+            _write(cached, grids)
+
+        sources = video.source_times(times)
+        if (moved := (sources != times).any(1)).any():
+            frames = (frame for group in sources[moved] for frame in video_files.read_frames(path, group))
+            grids[moved] = self.encode(frames, view)
+        return grids
+
+    def is_cached(self, video: Video) -> bool:
+        return self._cache_file(video, self.view(video)).is_file()
+
+    def encode(
+        self,
+        frames: Iterable[UInt8[np.ndarray, "h w 3"]],
+        view: View,
+        advance: Callable[[int], None] = lambda _: None,
+    ) -> Grids:
+        """The tokens of any frames, taken at the size and in the groups that `view` has."""
+        if self._params is None:
+            self._params = jax.device_put(self.backbone.vision_params(self.dtype))
+        vision, grids = self.backbone.vision(self.dtype), []
+        pixels = (self.backbone.pixels(frame, view) for frame in frames)
+        while group := list(itertools.islice(pixels, view.times.shape[1])):
+            grids.append(_encode(vision, self.sampling.pool, self._params, np.stack(group)))
+            jax.block_until_ready(grids[-2:-1])  # the next frames are decoded while the device works
+            advance(len(group))
+        return np.stack(jax.device_get(grids))
+
+    def release(self) -> None:
+        """Frees the tower's weights."""
+        self._params = None
+
+    def _cache_file(self, video: Video, view: View) -> Path:
+        shown = view.times.tolist(), view.size, self.sampling.pool, self.dtype.name
+        key = digest(_VERSION, self.backbone.fingerprint, file_digest(_file(video)[0]), shown)
+        return cache_folder() / "video-tokens" / f"{key}.safetensors"
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _encode(vision: nn.Module, pool: int, params: Any, pixels: Array) -> Float[Array, "tokens width"]:
+    grid = jnp.asarray(vision.apply({"params": params}, pixels))
+    if pool > 1:  # a square that the edge cuts is the mean of what it holds
+        square, padding = (pool, pool), [(0, -size % pool) for size in grid.shape[:2]]
+        means = nn.avg_pool(grid.astype(jnp.float32), square, square, padding, count_include_pad=False)
+        grid = means.astype(grid.dtype)
+    return grid.reshape(math.prod(grid.shape[:2]), -1)
+
+
+def _file(video: Video) -> tuple[Path, Hashable]:
+    if video.path is None:
+        raise InputError(f"video {fields.quote(video.id)}: a Video-LLM needs the video's file, not features")
+    return Path(video.path), file_state(Path(video.path))
+
+
+@functools.cache
+def _footage(path: Path, _state: Hashable) -> Footage:
+    from tcjax.data.video_files import probe
+
+    info = probe(path)
+    return Footage(info.duration, info.width, info.height, info.fps)
+
+
+def _read(cached: Path) -> Grids | None:
+    """A damaged entry counts as a missing one."""
+    try:
+        return safetensors.numpy.load_file(cached)["tokens"]
+    except (OSError, KeyError, safetensors.SafetensorError):
+        return None
+
+
+def _write(cached: Path, grids: Grids) -> None:
+    try:
+        with files.replacing(cached) as draft:
+            draft.write_bytes(safetensors.numpy.save({"tokens": grids}))
+    except InputError as error:
+        _logger.warning("the video's tokens could not be cached: %s", error)

@@ -1,0 +1,136 @@
+"""The loss of tuning: the answers' next tokens, plus TCAS on the text's attention to the video."""
+
+import dataclasses
+import functools
+import itertools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Bool, Float, Int
+
+from tcjax.models.compiling import split_by_example
+from tcjax.models.video_llm import attention
+from tcjax.models.video_llm.attention import NOT_VIDEO, PADDING, Rows, Tokens
+from tcjax.ops.tcas import tcas_rows
+from tcjax.pretrained.decoder import Decoder, Heads
+from tcjax.settings import check_range
+from tcjax.training.step import Metrics, Variables
+
+FROZEN = "base"  # the collection of the checkpoint's own weights; "params" holds the adapters
+
+_BLOCK = 512  # the most queries whose attention weights exist at once
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TcasConfig:
+    """The loss that sharpens attention in time. All but `time_bins` have the paper's values."""
+
+    weight: float = 0.5
+    """Beside the next-token loss; 0 is plain tuning."""
+    top_heads: int = 32
+    """How many heads count: those, over all layers, whose text attends most to the video."""
+    threshold: float = 0.1
+    """A token counts in a head if some time bin has more of its attention than this."""
+    margin: float = 0.2
+    """The gap to reach between the bins that a token attends to and the rest."""
+    time_bins: int = 16
+    """Neighbouring timestamps are summed into at most this many bins, or none would pass the threshold."""
+
+    def __post_init__(self) -> None:
+        check_range(self, "weight")
+        check_range(self, "threshold", "margin", high=1)
+        check_range(self, "top_heads", low=1)
+        check_range(self, "time_bins", low=2)
+
+
+class Batch(NamedTuple):
+    """Each example is a padded prefix, as long as `visual`, and then its pairs, each a segment.
+
+    Attributes:
+        places: The tokens whose successor is part of an answer.
+        targets: Those successors.
+        weights: Their weights in the loss; 0 for padding.
+    """
+
+    tokens: Tokens
+    visual: Float[Array, "batch prefix width"]
+    places: Int[Array, "batch answer_tokens"]
+    targets: Int[Array, "batch answer_tokens"]
+    weights: Float[Array, "batch answer_tokens"]
+
+
+class Outcome(NamedTuple):
+    surprise: Float[Array, "batch answer_tokens"]
+    right: Bool[Array, "batch answer_tokens"]
+    rows: Float[Array, "layers batch heads text_tokens bins"] | None
+
+
+def tuning_loss(
+    decoder: Decoder, tcas: TcasConfig, variables: Variables, batch: Batch, _key: Array
+) -> tuple[Float[Array, ""], Metrics]:
+    # Bins of one size, so that none stands out for holding more frames. Only the last may hold fewer.
+    timestamps = jnp.asarray(batch.tokens.timestamps)
+    size = timestamps.max(1, keepdims=True) // tcas.time_bins + 1
+    shows = jax.nn.one_hot(jnp.where(timestamps == NOT_VIDEO, NOT_VIDEO, timestamps // size), tcas.time_bins)
+
+    surprise, right, rows = predict(decoder, variables, batch, shows if tcas.weight else None)
+    loss, total = (surprise * batch.weights).sum(1).mean(), batch.weights.sum()
+    metrics = {
+        "answer/loss": (surprise * batch.weights).sum() / total,
+        "answer/accuracy": jnp.where(right, batch.weights, 0).sum() / total,
+    }
+    if rows is None:
+        return loss, metrics
+    sharpening, kept = tcas_rows(
+        jnp.moveaxis(rows, 0, 1).reshape(len(shows), -1, *rows.shape[3:]),
+        top_heads=tcas.top_heads,
+        threshold=tcas.threshold,
+        margin=tcas.margin,
+        token_mask=batch.tokens.segments[:, batch.visual.shape[1] :] != PADDING,
+        time_mask=shows.any(1),
+    )
+    metrics |= {"tcas/loss": sharpening.mean(), "tcas/kept_rows": kept.mean()}
+    return loss + tcas.weight * sharpening.mean(), metrics
+
+
+def predict(
+    decoder: Decoder, variables: Variables, batch: Batch, shows: Float[Array, "batch n bins"] | None = None
+) -> Outcome:
+    """Scores the answers' tokens. Only their places pass through the output layer, which is the widest."""
+    bound = decoder.bind({"params": variables[FROZEN], "lora": variables["params"]})
+    segments, prefix = jnp.asarray(batch.tokens.segments), batch.visual.shape[1]
+    attend = functools.partial(_attend, segments, prefix, shows, decoder.remat)
+    x = split_by_example(attention.embed(bound, batch.tokens, batch.visual))
+    hidden, rows = bound(x, jnp.asarray(batch.tokens.positions), attend)
+    logits = split_by_example(bound.logits(jnp.take_along_axis(hidden, batch.places[..., None], axis=1)))
+    surprise = optax.softmax_cross_entropy_with_integer_labels(logits, batch.targets)
+    return Outcome(surprise, logits.argmax(-1) == batch.targets, rows)
+
+
+def _attend(
+    segments: Int[Array, "batch tokens"],
+    prefix: int,
+    shows: Float[Array, "batch tokens bins"] | None,
+    remat: bool,
+    query: Heads,
+    key: Heads,
+    value: Heads,
+    _inputs: Any,
+) -> tuple[Heads, Rows | None]:
+    """Block by block, each over the keys up to its own end. Only the text's blocks yield rows."""
+
+    def block(start: int, end: int, query: Heads, key: Heads, value: Heads) -> tuple[Heads, Rows | None]:
+        mask = attention.visible(segments[:, :end], end - start)
+        weights = attention.attention_weights(query[:, start:end], key[:, :end], mask)
+        return attention.mix(
+            weights, value[:, :end], None if shows is None or start < prefix else shows[:, :end]
+        )
+
+    length = segments.shape[1]
+    edges = [*range(0, prefix, _BLOCK), *range(prefix, length, _BLOCK), length]
+    run = jax.checkpoint(block, static_argnums=(0, 1)) if remat and len(edges) > 3 else block
+    attended, rows = zip(*(run(*edge, query, key, value) for edge in itertools.pairwise(edges)), strict=True)
+    found = [part for part in rows if part is not None]
+    return jnp.concatenate(attended, axis=1), jnp.concatenate(found, axis=2) if found else None

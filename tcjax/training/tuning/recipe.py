@@ -1,0 +1,74 @@
+"""The tuning recipe, and the way from a finished run to a model."""
+
+import dataclasses
+from pathlib import Path
+
+from tcjax.data.pairs import PairsConfig
+from tcjax.errors import InputError
+from tcjax.models.video_llm import VideoLlm, load_video_llm
+from tcjax.models.video_llm.checkpoint import Precision
+from tcjax.models.video_llm.lora import Adapters, LoraConfig
+from tcjax.pretrained.sampling import Sampling
+from tcjax.training.run import Run
+from tcjax.training.step import TrainConfig
+from tcjax.training.tasks import EvaluationData, Recipe, Task
+from tcjax.training.tuning.objective import TcasConfig
+
+BASE_MODEL = "base model"  # its name among a run's inputs
+
+_FILES = ("root", "videos", "train", "validation", "evaluation", "leave_out")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BaseModelConfig:
+    """The checkpoint to tune. A run stores only the adapters, and needs it again to answer."""
+
+    name: str = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
+    """SmolVLM2 or Qwen2.5-VL: a name on the Hugging Face hub, or a folder."""
+    precision: Precision = "auto"
+    """Of the frozen weights and the activations; "auto" is bfloat16, except on a CPU."""
+    remat: bool = True
+    """Recompute each layer in the backward pass, which trades time for most of the activations' memory."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TuningTrainConfig(TrainConfig):
+    """The optimiser and the loop."""
+
+    learning_rate: float = 1e-4
+    """The peak of a linear warm-up and a cosine decay."""
+    weight_decay: float = 0.0
+    """AdamW's decay, on the adapters."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TuningRecipe(Recipe):
+    """Tunes a Video-LLM."""
+
+    task = "tuning"
+    movable = frozenset({"model.name", "model.remat", *(f"data.{name}" for name in _FILES)})
+
+    train: TuningTrainConfig = dataclasses.field(default_factory=TuningTrainConfig)
+    data: PairsConfig = dataclasses.field(default_factory=PairsConfig)
+    model: BaseModelConfig = dataclasses.field(default_factory=BaseModelConfig)
+    video: Sampling = dataclasses.field(default_factory=Sampling)
+    lora: LoraConfig = dataclasses.field(default_factory=LoraConfig)
+    tcas: TcasConfig = dataclasses.field(default_factory=TcasConfig)
+
+    def prepare(self, out: Path) -> Task:
+        from tcjax.training.tuning.task import tuning_task  # which imports this module
+
+        return tuning_task(self, out)
+
+    def load(self, run: Run) -> VideoLlm:
+        adapters = Adapters(self.lora, run.variables["params"])
+        name, precision = self.model.name, self.model.precision
+        model = load_video_llm(name, sampling=self.video, precision=precision, adapters=adapters)
+        if model.backbone.fingerprint != run.inputs[BASE_MODEL]:
+            raise InputError(f"{run.path}: {name} is no longer the checkpoint that this run tuned")
+        return model
+
+    def evaluation_data(self) -> EvaluationData:
+        if self.data.evaluation is None:
+            raise InputError("this run's recipe has no data.evaluation; name a file with --annotations")
+        return EvaluationData(self.data.evaluation, videos=self.data.videos)
