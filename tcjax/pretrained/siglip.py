@@ -51,19 +51,6 @@ class _Part(nn.Module):
         return nn.LayerNorm(self.config.norm_epsilon, dtype=self.dtype, use_fast_variance=False, name=name)(x)
 
     @nn.nowrap
-    def attend(
-        self, queries: Float[Array, "batch queries width"], x: Float[Array, "batch tokens width"]
-    ) -> Float[Array, "batch queries width"]:
-        width, heads = self.config.width, self.config.heads
-        query, key, value = (
-            self.dense(name, source, width).reshape(*source.shape[:2], heads, -1)
-            for name, source in (("query", queries), ("key", x), ("value", x))
-        )
-        return self.dense(
-            "out", jax.nn.dot_product_attention(query, key, value).reshape(queries.shape), width
-        )
-
-    @nn.nowrap
     def add_mlp(self, x: Float[Array, "*rows width"]) -> Float[Array, "*rows width"]:
         hidden = nn.gelu(self.dense("mlp_in", self.norm("mlp_norm", x), self.config.mlp_width))
         return x + self.dense("mlp_out", hidden, self.config.width)
@@ -75,8 +62,26 @@ class _Layer(_Part):
         self, x: Float[Array, "batch tokens width"], first: int = 0
     ) -> Float[Array, "batch kept width"]:
         """The new states of the tokens from `first` on."""
-        normed = self.norm("attention_norm", x)
-        return self.add_mlp(x[:, first:] + self.attend(normed[:, first:], normed))
+        width, normed = self.config.width, self.norm("attention_norm", x)
+        query, key, value = (
+            self.dense(name, source, width).reshape(*source.shape[:2], self.config.heads, -1)
+            for name, source in (("query", normed[:, first:]), ("key", normed), ("value", normed))
+        )
+        attended = _attention(query, key, value).reshape(len(x), -1, width)
+        return self.add_mlp(x[:, first:] + self.dense("out", attended, width))
+
+
+def _attention(
+    query: Float[Array, "batch queries heads depth"],
+    key: Float[Array, "batch tokens heads depth"],
+    value: Float[Array, "batch tokens heads depth"],
+) -> Float[Array, "batch queries heads depth"]:
+    """Plain matrix products, normalised last. On a CPU `jax.nn`'s form also transposes all the weights."""
+    query, key, value = query.swapaxes(1, 2), key.transpose(0, 2, 3, 1), value.swapaxes(1, 2)
+    logits = jnp.matmul(query * query.shape[-1] ** -0.5, key, preferred_element_type=jnp.float32)
+    weights = jnp.exp(logits - jax.lax.stop_gradient(logits.max(-1, keepdims=True)))
+    totals = weights.sum(-1, keepdims=True).astype(value.dtype)
+    return (weights.astype(value.dtype) @ value / totals).swapaxes(1, 2)
 
 
 class VisionTower(_Part):
@@ -97,10 +102,18 @@ class VisionTower(_Part):
 
 
 class _Pooling(_Part):
+    """Attention from one fixed query, without a key or a value for each patch.
+
+    The query is folded into `scores`, and each head averages the patches before it projects them.
+    """
+
     @nn.compact
     def __call__(self, x: Float[Array, "batch patches width"]) -> Float[Array, "batch width"]:
-        probe = self.param("probe", nn.initializers.zeros, (1, 1, self.config.width))
-        return self.add_mlp(self.attend(probe.repeat(len(x), axis=0), x))[:, 0]
+        width, heads = self.config.width, self.config.heads
+        weights = nn.softmax(self.dense("scores", x, heads), axis=1)
+        value = nn.Einsum((width, heads, width // heads), "bhw,whd->bhd", dtype=self.dtype, name="value")
+        attended = value(jnp.einsum("bph,bpw->bhw", weights, x)).reshape(len(x), width)
+        return self.add_mlp(self.dense("out", attended, width))
 
 
 class ImageEmbedder(_Part):

@@ -49,15 +49,13 @@ def vision_params(weights: Weights, config: VisionConfig) -> Params:
 
 def image_params(weights: Weights, config: VisionConfig) -> Params:
     """The parameters of `ImageEmbedder`, from the tensors under `vision_model`."""
-    width, head = config.width, weights.under("head")
-    kernels = np.split(head.read("attention.in_proj_weight", (3 * width, width)), 3)
-    biases = np.split(head.read("attention.in_proj_bias", (3 * width,)), 3)
+    width, heads, head = config.width, config.heads, weights.under("head")
+    query, key, value = head.read("attention.in_proj_weight", (3 * width, width)).reshape(3, heads, -1, width)
+    query_bias, key_bias, value_bias = head.read("attention.in_proj_bias", (3 * width,)).reshape(3, heads, -1)
+    probe = (query @ head.read("probe", (1, 1, width))[0, 0] + query_bias) * (width // heads) ** -0.5
     pooling = {
-        "probe": head.read("probe", (1, 1, width)),
-        **{
-            name: {"kernel": kernel.T, "bias": bias}
-            for name, kernel, bias in zip(("query", "key", "value"), kernels, biases, strict=True)
-        },
+        "scores": {"kernel": np.einsum("hd,hdw->wh", probe, key), "bias": (probe * key_bias).sum(1)},
+        "value": {"kernel": value.transpose(2, 0, 1), "bias": value_bias},
         "out": head.dense("attention.out_proj", width, width),
         **_mlp(head, "layernorm", config),
     }
