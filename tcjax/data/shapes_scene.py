@@ -67,7 +67,6 @@ def random_scene(rng: np.random.Generator) -> Scene:
 def render(scene: Scene, rng: np.random.Generator) -> Float[np.ndarray, "frames height width 3"]:
     """A frame at every whole second, with sensor noise. Shapes hide one another."""
     times = np.arange(scene.duration + 1.0)
-    grid = np.linspace(0, 1, _PIXELS, dtype=np.float32)
     frames = np.zeros((len(times), _PIXELS, _PIXELS, 3), np.float32)
     for colour, shape in scene.shapes.items():
         states = np.tile(scene.initial[colour], (len(times), 1))
@@ -75,15 +74,27 @@ def render(scene: Scene, rng: np.random.Generator) -> Float[np.ndarray, "frames 
             if event.colour == colour:
                 states += np.outer(np.interp(times, [event.start, event.end], [0, 1]), ACTIONS[event.action])
         x, y, radius, opacity = states.T.astype(np.float32)[..., None, None]
-        dx, dy = np.abs(grid[None, :] - x), np.abs(grid[:, None] - y)
-        distance = {
-            "square": np.maximum(dx, dy),
-            "circle": np.hypot(dx, dy),
-            "bar": np.maximum(dx / 1.5, 2 * dy),
-        }
-        cover = np.clip((radius - distance[shape]) * _PIXELS + 0.5, 0, 1)[..., None]
+        cover = coverage(shape, x, y, radius, _PIXELS)[..., None]
         frames += cover * (opacity[..., None] * np.array(COLOURS[colour], np.float32) - frames)
     return frames + 0.02 * rng.standard_normal(frames.shape, np.float32)
+
+
+def coverage(
+    shape: str,
+    x: Float[np.ndarray, "frames 1 1"],
+    y: Float[np.ndarray, "frames 1 1"],
+    radius: Float[np.ndarray, "frames 1 1"] | float,
+    pixels: int,
+) -> Float[np.ndarray, "frames pixels pixels"]:
+    """How much of each pixel the shape covers, in a picture that spans 0 to 1."""
+    grid = np.linspace(0, 1, pixels, dtype=np.float32)
+    dx, dy = np.abs(grid[None, :] - x), np.abs(grid[:, None] - y)
+    distance = {
+        "square": np.maximum(dx, dy),
+        "circle": np.hypot(dx, dy),
+        "bar": np.maximum(dx / 1.5, 2 * dy),
+    }
+    return np.clip((radius - distance[shape]) * pixels + 0.5, 0, 1)
 
 
 def describe(frames: Float[np.ndarray, "frames height width 3"]) -> Float[np.ndarray, "frames-1 features"]:

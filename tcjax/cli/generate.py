@@ -1,0 +1,168 @@
+"""Makes a video in which each prompt of a timeline happens in its own stretch of time.
+
+The timeline is SRT or WebVTT, a .txt file with a prompt on each line, or TOML or JSON like this:
+
+    global = "A kitchen in the morning."
+    prompts = [
+        { start = 0, end = 2, text = "A man cracks an egg." },
+        { start = 2, end = 5, text = "He whisks it." },
+    ]
+
+Times are in seconds, and may overlap or leave gaps. Prompts without times share the video evenly.
+"""
+
+import argparse
+import dataclasses
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tcjax.cli import arguments
+from tcjax.data import fields, files
+from tcjax.data.progress import progress_bar
+from tcjax.data.prompt_timeline import read_timeline
+from tcjax.errors import InputError
+from tcjax.runtime import use_compilation_cache
+
+if TYPE_CHECKING:
+    from tcjax.models.generation.generator import Generator, Plan
+
+_PLOTS = (".png", ".svg", ".pdf")
+_TIMELINE = ("global_prompt", "negative", "duration")
+_SETTINGS = ("epsilon", "decay", "sigma", "routed", "height", "width", "steps", "guidance", "shift", "solver")
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    options = _parse(argv)
+    timeline = read_timeline(options.timeline)
+    with fields.at(options.timeline):
+        timeline = dataclasses.replace(timeline, **_given(options, _TIMELINE))
+
+    from tcjax.loading.generators import load_generator
+
+    use_compilation_cache()
+    generator = load_generator(options.run, dtype=options.dtype)
+    changes = _given(options, _SETTINGS)
+    generator.settings(**changes)  # apart, so that a bad option is not blamed on the file
+    with fields.at(options.timeline):
+        plan = generator.plan(timeline, **changes)
+    print(_summary(plan), flush=True)
+    if options.plot:
+        from tcjax.report.prior import write_prior
+
+        write_prior(options.plot, plan)
+        print(f"Wrote {options.plot}.")
+    if options.out:
+        _write(options.out, generator, plan, options.seed)
+        print(f"Wrote {options.out}.")
+
+
+def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = arguments.Parser("generate", __doc__)
+    parser.add_argument("timeline", type=Path)
+    parser.add_argument(
+        "--run",
+        required=True,
+        metavar="NAME_OR_RUN",
+        help="wan2.1-1.3b, wan2.1-14b, wan2.2-a14b, Wan's hub name or folder, or a generation run",
+    )
+    parser.add_argument("--out", type=Path, metavar="MP4", help="the video to write")
+    parser.add_argument(
+        "--plot", type=Path, metavar="PNG", help="plot each prompt's prior; alone, it needs no weights"
+    )
+    parser.add_argument("--seed", type=arguments.seed, default=0, metavar="N", help="(default 0)")
+
+    group = parser.add_argument_group("in place of what the timeline says")
+    group.add_argument("--global", dest="global_prompt", metavar="TEXT", help="what holds throughout")
+    group.add_argument("--negative", metavar="TEXT", help="what to steer away from")
+    group.add_argument("--duration", type=float, metavar="S", help="the video's length")
+
+    group = parser.add_argument_group("routing")
+    width = group.add_mutually_exclusive_group()
+    width.add_argument("--epsilon", type=float, metavar="E", help="the prior at a span's ends (default 0.1)")
+    width.add_argument("--sigma", type=float, metavar="S", help="or the width of its fall, in seconds")
+    group.add_argument(
+        "--decay",
+        type=float,
+        metavar="S",
+        help="the seconds over which the prior falls to an end (default two latent frames: 0.5 for Wan)",
+    )
+    group.add_argument(
+        "--unrouted",
+        dest="routed",
+        action="store_false",
+        default=None,
+        help="only join the prompts, to compare",
+    )
+
+    group = parser.add_argument_group("sampling; the defaults are the model's")
+    group.add_argument("--height", type=int, metavar="N")
+    group.add_argument("--width", type=int, metavar="N")
+    group.add_argument("--steps", type=int, metavar="N")
+    group.add_argument(
+        "--guidance", type=_scales, metavar="G", help="for Wan 2.2, also HIGH,LOW by noise level"
+    )
+    group.add_argument("--shift", type=float, metavar="X", help="higher spends more steps at high noise")
+    group.add_argument("--solver", choices=["unipc", "euler"])
+    group.add_argument(
+        "--dtype", choices=["bfloat16", "float32"], default="bfloat16", help="of Wan's weights"
+    )
+
+    options = parser.parse_args(argv)
+    if not (options.out or options.plot):
+        parser.error("name a video to write with --out, or a plot with --plot")
+    if options.seed >= 2**32:
+        parser.error(f"--seed must be below {2**32}")
+    if options.routed is False and (options.plot or _given(options, ("epsilon", "sigma", "decay"))):
+        parser.error("with --unrouted there is no prior to shape or to plot")
+    arguments.check_outputs([options.out, options.plot], [options.timeline])
+    for path, suffixes in ((options.out, (".mp4",)), (options.plot, _PLOTS)):
+        if path and path.suffix.lower() not in suffixes:
+            raise InputError(f"{path}: the name must end in {' or '.join(suffixes)}")
+    return options
+
+
+def _scales(text: str) -> list[float]:
+    try:
+        return [float(scale) for scale in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected a number, or two as 4,3; found {text!r}") from None
+
+
+def _given(options: argparse.Namespace, names: Sequence[str]) -> dict:
+    return {name: value for name in names if (value := getattr(options, name)) is not None}
+
+
+def _summary(plan: "Plan") -> str:
+    settings = plan.settings
+    lines = [
+        f"{plan.frames} frames of {settings.width}×{settings.height} at {plan.fps:g} fps, "
+        f"from {len(plan.times)} latent frames and {plan.tokens.mask.sum()} tokens"
+    ]
+    for index, (text, (start, end)) in enumerate(zip(plan.texts, plan.spans, strict=True)):
+        frames = ((start <= plan.times) & (plan.times <= end)).nonzero()[0]
+        tokens = (plan.tokens.owners == index).nonzero()[0]
+        ranges = f"latent frames {frames[0]}-{frames[-1]}", f"tokens {tokens[0]}-{tokens[-1]}"
+        lines.append(f"{start:6.2f} to {end:5.2f} s  {ranges[0]:20} {ranges[1]:15} {fields.quote(text)}")
+    return "\n".join(lines)
+
+
+def _write(path: Path, generator: "Generator", plan: "Plan", seed: int) -> None:
+    import jax
+
+    from tcjax.data.video_writer import write_video
+
+    with files.file_errors(path):  # a folder that cannot be written is better found now than in an hour
+        path.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path.parent).close()
+    try:
+        with progress_bar("Sampling", plan.settings.steps, "steps") as advance:
+            frames = generator.generate(plan, seed, lambda: advance(1))
+        write_video(path, frames, plan.fps)
+    except jax.errors.JaxRuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        raise InputError(
+            "the device ran out of memory; try a smaller model, --height, --width or --duration"
+        ) from error

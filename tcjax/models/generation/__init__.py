@@ -1,0 +1,1 @@
+"""Video from a timeline of prompts."""

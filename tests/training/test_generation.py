@@ -1,0 +1,67 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tcjax.cli import main
+from tcjax.data import shapes_clips
+from tcjax.data.prompt_timeline import parse_timeline
+from tcjax.data.video_files import probe
+from tcjax.loading.generators import load_generator
+from tcjax.models.generation.pixels import word_tokenizer
+from tcjax.training import hosts
+from tcjax.training.recipe import read_recipe
+
+_FLAGS = (
+    "--model.frames 6 --model.size 8 --model.patch 8 --model.width 16 --model.mlp-width 16 --model.layers 1"
+)
+_FLAGS += " --train.steps 40 --train.batch-size 8 --train.log-every 10 --train.learning-rate 1e-2"
+_TIMELINE = {"prompts": ["A red square.", "A blue zeppelin."]}
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    out = tmp_path_factory.mktemp("runs") / "generation"
+    assert main(["train", "generation", "--out", str(out), *_FLAGS.split()]) == 0
+    return out
+
+
+def test_a_batch_depends_only_on_the_seed_the_step_and_the_row(monkeypatch):
+    recipe, tokenizer = read_recipe(Path("generation")), word_tokenizer(shapes_clips.WORDS)
+    batches = recipe.batches(tokenizer, 0)
+    first, second = next(batches), next(batches)
+    assert not np.array_equal(first.pixels, second.pixels)
+    monkeypatch.setattr(hosts, "my_rows", lambda size: range(3, 6))
+    for part, whole in zip(next(recipe.batches(tokenizer, 1)), second, strict=True):
+        np.testing.assert_array_equal(part, whole[3:6])
+
+
+def test_the_loss_falls(run):
+    losses = [json.loads(line)["loss"] for line in (run / "log.jsonl").read_text().splitlines()]
+    assert losses[-1] < 0.8 * losses[0]
+
+
+def test_the_run_generates_and_says_which_words_it_lacks(run, tmp_path, capsys):
+    (tmp_path / "timeline.json").write_text(json.dumps(_TIMELINE))
+    assert (
+        main(
+            ["generate", str(tmp_path / "timeline.json"), "--run", str(run), "--out", str(tmp_path / "a.mp4")]
+        )
+        == 0
+    )
+    assert "does not know 'zeppelin'" in capsys.readouterr().err
+    assert probe(tmp_path / "a.mp4").duration == pytest.approx(1.5)
+
+
+def test_the_seed_and_the_routing_decide_the_video(run):
+    generator = load_generator(run)
+
+    def latents(seed, **changes):
+        plan = generator.plan(parse_timeline(_TIMELINE), **changes)
+        return generator.sample([plan], generator.noise(plan, seed))
+
+    np.testing.assert_array_equal(latents(1), latents(1))
+    assert np.abs(latents(1) - latents(2)).max() > 1e-4
+    assert np.abs(latents(1) - latents(1, routed=False)).max() > 1e-4
+    np.testing.assert_allclose(latents(1, sigma=1e6), latents(1, routed=False), atol=1e-5)
