@@ -7,6 +7,7 @@ examples:
 """
 
 import argparse
+import functools
 import json
 import logging
 from collections.abc import Callable, Mapping, Sequence
@@ -25,7 +26,8 @@ from tcjax.evaluation.analysis.result import Analysis
 from tcjax.evaluation.analysis.running import Study
 from tcjax.evaluation.formats.prediction_file import PredictionFile
 from tcjax.report.analysis import analysis_document
-from tcjax.report.document import print_document, to_latex, to_markdown
+from tcjax.report.analysis_page import analysis_page
+from tcjax.report.document import Document, print_document, to_latex, to_markdown
 
 _MODEL_OPTIONS = ("features", "videos", "clip_seconds", "max_frames", "allow_missing", "alphas", "no_order")
 
@@ -81,6 +83,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
     add = parser.add_argument_group("output").add_argument
     add("--json", **file, help="all figures, and each query's")
+    add("--html", **file, help="a page with the tables and the plots")
     add("--markdown", **file, help="the tables in Markdown")
     add("--latex", **file, help="the tables in LaTeX")
     add("--plots", **folder, help="a folder for the plots")
@@ -95,7 +98,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         parser.error("--predictions goes with --attention; a model is asked for its own")
     if options.attention and options.durations and not options.annotations:
         parser.error("--durations needs --annotations")
-    outputs = [options.json, options.markdown, options.latex]
+    outputs = [options.json, options.html, options.markdown, options.latex]
     inputs = [options.annotations, *options.durations, options.predictions, options.compare]
     arguments.check_outputs(outputs, [*inputs, options.plots])
     if options.plots and (
@@ -150,19 +153,26 @@ def _report(
             files.write_text(options.markdown, [to_markdown(document)])
         if options.latex:
             files.write_text(options.latex, [to_latex(document)])
-        if options.plots:
-            _write_plots(options, analysis, comparison, [name, other])
+        if options.plots or options.html:
+            _write_pictures(options, document, analysis, comparison, [name, other])
     finally:  # neither a closed pipe nor a full disk may cost the other its result
         print_document(document)
 
 
-def _write_plots(
-    options: argparse.Namespace, analysis: Analysis, comparison: Mapping[str, Paired], names: Sequence[str]
+def _write_pictures(
+    options: argparse.Namespace,
+    document: Document,
+    analysis: Analysis,
+    comparison: Mapping[str, Paired],
+    names: Sequence[str],
 ) -> None:
     from tcjax.report.analysis_plots import analysis_plots
 
-    plots = analysis_plots(analysis, options.plot_format, comparison=comparison, names=names)
-    for stem, content in plots.items():
-        with files.replacing(options.plots / f"{stem}.{options.plot_format}") as draft:
-            draft.write_bytes(content)
-    _logger.info("Plots in %s: %s", options.plots, ", ".join(plots))
+    plots = functools.cache(functools.partial(analysis_plots, analysis, comparison=comparison, names=names))
+    if options.html:
+        files.write_text(options.html, [analysis_page(document, plots("png"))])
+    if options.plots:
+        for stem, content in plots(options.plot_format).items():
+            with files.replacing(options.plots / f"{stem}.{options.plot_format}") as draft:
+                draft.write_bytes(content)
+        _logger.info("Plots in %s: %s", options.plots, ", ".join(plots(options.plot_format)))

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from tcjax.evaluation.analysis.comparison import Paired
-from tcjax.evaluation.analysis.estimates import Correlation, Estimate
+from tcjax.evaluation.analysis.estimates import FEWEST_VIDEOS, Correlation, Estimate
 from tcjax.evaluation.analysis.intervention import Sweep
 from tcjax.evaluation.analysis.result import Analysis
 from tcjax.evaluation.analysis.samples import COUNTS
@@ -50,7 +50,7 @@ def interval_text(estimate: Estimate | None, style: str = "z.2f") -> str:
     return " to ".join(format(bound, style) for bound in estimate.interval)
 
 
-def p_text(p: float | None) -> str:
+def _p_text(p: float | None) -> str:
     return "" if p is None else f"{p:.3f}" if p >= 0.001 else f"{max(p, 1e-300):.0e}"
 
 
@@ -70,7 +70,7 @@ def _correlations(analysis: Analysis) -> Table:
         if found.r is None:
             return f"{found.count:,}", "undefined", "", "", "", ""
         partial = f"{found.partial.value:z.2f}" if found.partial else ""
-        plain = f"{found.r.value:z.2f}", interval_text(found.r), p_text(found.r.p)
+        plain = f"{found.r.value:z.2f}", interval_text(found.r), _p_text(found.r.p)
         return f"{found.count:,}", *plain, partial, interval_text(found.partial)
 
     rows = [
@@ -89,7 +89,7 @@ def _comparison(comparison: Mapping[str, Paired], other: str) -> Table:
             MEANS[name].split(",")[0],
             *(f"{len(pair.ours):,}", f"{pair.ours.mean():.3f}", f"{pair.theirs.mean():.3f}"),
             *(f"{pair.difference.value:+z.3f}", interval_text(pair.difference, "+z.3f")),
-            p_text(pair.difference.p),
+            _p_text(pair.difference.p),
         )
         for name, pair in comparison.items()
     ]
@@ -119,6 +119,8 @@ def _notes(analysis: Analysis) -> Iterator[str]:
             "Every cross-modal score is 1, so their ranking means nothing: the tokens cannot attend to "
             "text, or the weights were renormalised over the video."
         )
+    if len(analysis.videos) < FEWEST_VIDEOS:
+        yield f"Intervals need at least {FEWEST_VIDEOS} videos."
     if relations := analysis.relations.values():
         yield "Partial r holds constant the share of the video that the true span covers."
         yield "Intervals resample whole videos; p takes the queries for independent, as the paper does."
@@ -131,5 +133,5 @@ def _notes(analysis: Analysis) -> Iterator[str]:
     if relations and not {"rephrased", "shifted"} & analysis.relations.keys():
         yield "Sample consistency needs the rephrasings or shifts of a CON file; `tcjax probes` makes shifts."
     if analysis.intervention:
-        yield "Moved is the share of answers with an IoU under 0.5 against the model's own."
+        yield "Moved is the percentage of answers with an IoU under 0.5 against the unredirected one."
     yield from (f"{COUNTS[name]}: {count:,}" for name, count in analysis.counts.items() if count)

@@ -8,24 +8,26 @@ from jaxtyping import Float
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 
 from tcjax.evaluation.analysis.comparison import Paired
 from tcjax.evaluation.analysis.estimates import Correlation, Estimate
 from tcjax.evaluation.analysis.intervention import Sweep
 from tcjax.evaluation.analysis.result import Analysis, Relation
 from tcjax.report import figures
-from tcjax.report.analysis import ORACLE, SCORES, interval_text, p_text
+from tcjax.report.analysis import ORACLE, SCORES, interval_text
 from tcjax.report.attention_plots import attention_over_time, head_map, shortened
-from tcjax.report.figures import BLUE, GREY, ORANGE, PAGE_WIDTH
+from tcjax.report.figures import BLUE, GREEN, GREY, ORANGE, PAGE_WIDTH
 
 _OUTCOMES = {
     "iou": "IoU with the true span",
     "rephrased": "Consistency under rephrasing",
     "shifted": "Consistency under a shift",
-    "order": "Event-order consistency of a video",
+    "order": "EOJ consistency of a video",
 }
 _TARGETS = {"true": ("To the true span", BLUE, "o"), "random": ("To a random span (control)", ORANGE, "s")}
 _LEVELS = (0, 0.25, 0.5, 0.75, 1)
+_ORDER_LEVELS = (0, 0.6, 0.75, 0.9, 1)  # guessing gets half
 _FEWEST_FOR_A_VIOLIN = 5
 
 
@@ -67,7 +69,7 @@ def _scatter(relations: Mapping[str, Relation]) -> Figure:
     for axes, (name, relation) in zip(panels, relations.items(), strict=True):
         x, y, found = relation.discriminability, relation.outcome, relation.found
         size, opacity = (16, 0.8) if len(x) < 60 else (8, 0.55) if len(x) < 1000 else (3, 0.35)
-        for kept, colour in ((~found, GREY), (found, BLUE)):
+        for kept, colour in ((~found, GREY), (found, GREEN if name == "order" else BLUE)):
             axes.scatter(x[kept], y[kept], size, colour, alpha=opacity, linewidths=0)
         shown = relation.overall or relation.among_found
         if shown and shown.r:
@@ -75,19 +77,25 @@ def _scatter(relations: Mapping[str, Relation]) -> Figure:
             axes.plot(ends, np.polynomial.Polynomial.fit(x, y, 1)(ends), color=ORANGE)
         axes.set(xlabel=_measure(name), ylabel=_OUTCOMES[name], ylim=(-0.03, 1.03))
         axes.set_title(_correlation_text(shown, "\n" if len(panels) == 3 else ", "), fontsize=8)
+    dots = {BLUE: "Query with IoU ≥ 0.5"}
+    dots |= {} if all(relation.found.all() for relation in relations.values()) else {GREY: "IoU < 0.5"}
+    dots |= {GREEN: "Video"} if "order" in relations else {}
     marks = [
-        Line2D([], [], color=colour, marker="o", markersize=3.5, linestyle="", label=label)
-        for colour, label in ((BLUE, "IoU ≥ 0.5"), (GREY, "IoU < 0.5"))
+        Line2D([], [], c=colour, marker="o", ms=3.5, ls="", label=label) for colour, label in dots.items()
     ]
     marks.append(Line2D([], [], color=ORANGE, label="Least squares"))
-    figure.legend(handles=marks, loc="outside lower center", ncols=3)
+    figure.legend(handles=marks, loc="outside lower center", ncols=len(marks))
     return figure
 
 
 def _correlation_text(found: Correlation | None, separator: str) -> str:
     if found is None or found.r is None:
         return "r is undefined"
-    return f"r = {_estimate_text(found.r, 'z.2f')}{separator}p = {p_text(found.r.p)}, n = {found.count:,}"
+    return f"r = {_estimate_text(found.r, 'z.2f')}{separator}{_p_text(found.r)}, n = {found.count:,}"
+
+
+def _p_text(estimate: Estimate) -> str:
+    return f"p = {estimate.p:.3f}" if estimate.p and estimate.p >= 0.001 else "p < 0.001"
 
 
 def _estimate_text(estimate: Estimate, style: str) -> str:
@@ -96,12 +104,13 @@ def _estimate_text(estimate: Estimate, style: str) -> str:
 
 def _violins(relations: Mapping[str, Relation]) -> Figure:
     figure, panels = _panels(len(relations))
-    levels = [f"{low:g}–{high:g}".replace("0.", ".") for low, high in itertools.pairwise(_LEVELS)]
     for axes, (name, relation) in zip(panels, relations.items(), strict=True):
-        level = np.digitize(relation.outcome, _LEVELS[1:-1])
+        edges = _ORDER_LEVELS if name == "order" else _LEVELS
+        levels = [f"{low:g}–{high:g}".replace("0.", ".") for low, high in itertools.pairwise(edges)]
+        level = np.digitize(relation.outcome, edges[1:-1])
         groups = [relation.discriminability[level == index] for index in range(len(levels))]
         labels = [f"{label}\nn = {len(group):,}" for label, group in zip(levels, groups, strict=True)]
-        _draw_violins(axes, groups, labels, [BLUE] * len(groups))
+        _draw_violins(axes, groups, labels, [GREEN if name == "order" else BLUE] * len(groups))
         axes.set(xlabel=_OUTCOMES[name], ylabel=_measure(name))
     _explain_violins(figure)
     return figure
@@ -112,7 +121,7 @@ def _comparison(comparison: Mapping[str, Paired], names: Sequence[str]) -> Figur
     for axes, (name, pair) in zip(panels, comparison.items(), strict=True):
         _draw_violins(axes, [pair.ours, pair.theirs], [shortened(text, 24) for text in names], [BLUE, GREY])
         difference = f"Difference {_estimate_text(pair.difference, '+z.3f')}"
-        axes.set_title(f"{difference}\np = {p_text(pair.difference.p)}, n = {len(pair.ours):,}", fontsize=8)
+        axes.set_title(f"{difference}\n{_p_text(pair.difference)}, n = {len(pair.ours):,}", fontsize=8)
         axes.set_ylabel(_measure(name))
     _explain_violins(figure)
     return figure
@@ -128,13 +137,13 @@ def _draw_violins(
             continue
         parts = axes.violinplot([values], [place], widths=0.8, showextrema=False)
         for body in np.ravel(parts["bodies"]):
-            body.set(facecolor=colour, alpha=0.4, linewidth=0)
+            body.set(alpha=None, facecolor=(colour, 0.35), edgecolor=colour, linewidth=0.5)
         low, median, high = np.percentile(values, [25, 50, 75])
         axes.plot([place, place], [low, high], color="black", linewidth=2, solid_capstyle="butt")
         axes.plot(place, median, "o", color="black", markerfacecolor="white", markersize=4)
     axes.set_xticks(range(len(groups)), labels)
     axes.set_xlim(-0.55, len(groups) - 0.45)
-    axes.set_ylim(bottom=0)
+    axes.set_ylim(0, 1.05 * np.concatenate(groups).max() or 1)
 
 
 def _explain_violins(figure: Figure) -> None:
@@ -155,7 +164,11 @@ def _intervention(sweep: Sweep) -> Figure:
             low, high = np.transpose([(0, 0), *(c.interval or (c.value, c.value) for c in changes)])
             axes.fill_between(alphas, low, high, color=colour, alpha=0.18, linewidth=0)
         axes.set(title=f"{SCORES[name]}, from {plain:.1f}", xlabel="Strength α")
-    panels[0].set_ylabel("Change in points, with 95% interval")
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
+        axes.xaxis.set_major_formatter("{x:g}")
+    panels[0].set_ylabel("Change (points)")
+    marks = panels[0].get_legend_handles_labels()[0]
+    if sweep.points[0].moved.interval:
+        marks.append(Patch(color=GREY, alpha=0.3, linewidth=0, label="95% interval"))
+    figure.legend(handles=marks, loc="outside lower center", ncols=len(marks))
     figure.suptitle(ORACLE, x=0.005, ha="left")
     return figure

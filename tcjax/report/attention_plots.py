@@ -64,6 +64,8 @@ def attention_over_time(analysis: Analysis) -> Figure:
         _draw_mean(above, example, edges)
         _draw_heads(below, example.curves[: len(names)], names, edges)
     rows[-1].set_xlabel("Time (s)")
+    figure.align_ylabels(rows[0::2])
+    figure.set_layout_engine("constrained", h_pad=0.03, hspace=0)
     marks = [
         Line2D([], [], color=BLUE, label="Mean of the key heads"),
         Patch(color=GREEN, alpha=0.25, linewidth=0, label="True span"),

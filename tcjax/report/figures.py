@@ -20,6 +20,7 @@ _STYLE = {
     **{"axes.spines.top": False, "axes.spines.right": False, "axes.titlelocation": "left"},
     **{"axes.linewidth": 0.6, "xtick.major.width": 0.6, "ytick.major.width": 0.6, "lines.linewidth": 1.2},
     **{"figure.constrained_layout.use": True, "savefig.dpi": 200},
+    **{"figure.constrained_layout.w_pad": 0.06, "figure.constrained_layout.h_pad": 0.06},
     # Publishers refuse Type 3 fonts. With a fixed salt and no date, the same plot is the same file.
     **{"pdf.fonttype": 42, "svg.fonttype": "none", "svg.hashsalt": "tcjax"},
 }

@@ -13,12 +13,14 @@ from tcjax.evaluation.tallies import Tally, mean_of
 
 Interval = tuple[float, float]
 
+FEWEST_VIDEOS = 5  # resampling fewer gives intervals that are far too narrow
+
 _CONSTANT = 1e-7  # a spread below this is rounding
 
 
 @dataclasses.dataclass(frozen=True)
 class Estimate:
-    """A value with its 95% interval, which is None for a single video, and where it applies a p-value."""
+    """A value with its 95% interval, which is None for too few videos, and where it applies a p-value."""
 
     value: float
     interval: Interval | None
@@ -37,6 +39,11 @@ class Correlation:
     count: int
     r: Estimate | None
     partial: Estimate | None = None
+
+
+def enough(videos: Sequence[str]) -> bool:
+    """Whether samples from these videos get an interval."""
+    return len(set(videos)) >= FEWEST_VIDEOS
 
 
 def mean(values: Float[ArrayLike, " samples"], videos: Sequence[str], seed: int = 0) -> Estimate:
@@ -108,4 +115,4 @@ def _tally(values: ArrayLike) -> Tally:
 
 def _interval(draws: Float[np.ndarray, " draws"], videos: Sequence[str]) -> Interval | None:
     bounds = statistics.intervals({"percent": 100 * draws}).get("percent")
-    return (round(bounds[0] / 100, 4), round(bounds[1] / 100, 4)) if bounds and len(set(videos)) > 1 else None
+    return (round(bounds[0] / 100, 4), round(bounds[1] / 100, 4)) if bounds and enough(videos) else None

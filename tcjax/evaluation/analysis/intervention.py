@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from tcjax.data.annotations import Annotations
+from tcjax.data.annotations import Annotations, Query
 from tcjax.data.fields import at, quote
 from tcjax.data.probes import seeded
 from tcjax.evaluation import asking, statistics
@@ -94,8 +94,8 @@ def sweep(
     return Sweep({name: scores[key] for name, key in _SCORES.items() if key in scores}, points)
 
 
-class _Request(NamedTuple):
-    sentence: str
+class _Trial(NamedTuple):
+    query: Query
     intervention: Intervention
 
 
@@ -107,31 +107,40 @@ class _Experiment:
     seed: int
 
     def ask(self, video: Video, samples: Sequence[Sample], duration: float | None) -> list[list[Prediction]]:
-        """For each sample, its prediction under each setting. The shifted copies of the video come last."""
-        answers = [self._ask_in_place(video, sample, duration) for sample in samples]
-        for sample, predictions in zip(samples, answers, strict=True):
-            query = sample.query
-            if query.probes and query.probes.shifted and (moved := shifted_video(video, query)):
-                interventions = self._interventions(sample, [query.probes.shifted])
-                probed = [i for i, p in enumerate(predictions) if is_probed(query, p.grounding, duration)]
-                found = self._ground(moved, [_Request(query.sentence, interventions[i]) for i in probed])
-                for index, grounding in zip(probed, found, strict=True):
-                    predictions[index].shifted = grounding
-        return answers
+        """For each sample, its prediction under each setting. As in CON, only a hit is probed."""
+        trials = [
+            _Trial(sample.query, intervention)
+            for sample in samples
+            for intervention in self._interventions(sample, sample.query.windows)
+        ]
+        first = self._ground(video, [(query.sentence, intervention) for query, intervention in trials])
+        predictions = [Prediction(grounding) for grounding in first]
+        hit = [is_probed(trial.query, found, duration) for trial, found in zip(trials, first, strict=True)]
 
-    def _ask_in_place(self, video: Video, sample: Sample, duration: float | None) -> list[Prediction]:
-        query, interventions = sample.query, self._interventions(sample, sample.query.windows)
-        first = self._ground(video, [_Request(query.sentence, each) for each in interventions])
-        rephrasings = query.probes.rephrasings if query.probes else ()
         probes = [
-            [_Request(text, each) for text in rephrasings] if is_probed(query, grounding, duration) else []
-            for each, grounding in zip(interventions, first, strict=True)
+            [(text, intervention) for text in query.probes.rephrasings] if query.probes and probed else []
+            for (query, intervention), probed in zip(trials, hit, strict=True)
         ]
-        found = iter(self._ground(video, list(itertools.chain(*probes))))
-        return [
-            Prediction(grounding, list(itertools.islice(found, len(requests))))
-            for grounding, requests in zip(first, probes, strict=True)
+        rephrased = iter(self._ground(video, list(itertools.chain(*probes))))
+        for prediction, requests in zip(predictions, probes, strict=True):
+            prediction.rephrased = list(itertools.islice(rephrased, len(requests)))
+
+        own = [
+            slice(start, start + len(self.settings)) for start in range(0, len(trials), len(self.settings))
         ]
+        for sample, part in zip(samples, own, strict=True):
+            self._add_shifted(video, sample, predictions[part], hit[part])
+        return [predictions[part] for part in own]
+
+    def _add_shifted(
+        self, video: Video, sample: Sample, predictions: Sequence[Prediction], hit: Sequence[bool]
+    ) -> None:
+        query = sample.query
+        if query.probes and query.probes.shifted and (moved := shifted_video(video, query)):
+            interventions = itertools.compress(self._interventions(sample, [query.probes.shifted]), hit)
+            found = self._ground(moved, [(query.sentence, intervention) for intervention in interventions])
+            for prediction, grounding in zip(itertools.compress(predictions, hit), found, strict=True):
+                prediction.shifted = grounding
 
     def _interventions(self, sample: Sample, truth: Sequence[Span]) -> list[Intervention]:
         """One for each setting. A query keeps its random span throughout, as it does its true one."""
@@ -141,7 +150,7 @@ class _Experiment:
         }
         return [Intervention(self.heads, alpha, targets[target]) for target, alpha in self.settings]
 
-    def _ground(self, video: Video, requests: Sequence[_Request]) -> list[Grounding]:
+    def _ground(self, video: Video, requests: Sequence[tuple[str, Intervention]]) -> list[Grounding]:
         if not requests:
             return []
         sentences, interventions = map(list, zip(*requests, strict=True))
@@ -183,7 +192,7 @@ def _point(
     changes = {
         name: Estimate(
             round(after[key] - before[key], 2),
-            intervals[key] if len(set(videos)) > 1 else None,
+            intervals[key] if estimates.enough(videos) else None,
             p_values[key],
         )
         for name, key in shown.items()

@@ -106,7 +106,8 @@ def test_attention_alone_for_one_query(few, tmp_path, capsys):
     np.savez(file, **arrays)
     np.savez(file.with_name("repeat"), **arrays)
     np.savez(file.with_name("stray"), **arrays | {"video": "other"})
-    result = analyzed(tmp_path, *command, "--plots", tmp_path / "plots")
+    result = analyzed(tmp_path, *command, "--plots", tmp_path / "plots", "--html", tmp_path / "page.html")
+    assert (tmp_path / "page.html").read_text().count('src="data:image/png') == 2
     assert (result["queries"], result["counts"]["no_attention"], result["correlations"]) == (1, 39, {})
     assert result["discriminability"]["interval"] is None
     assert {path.name for path in (tmp_path / "plots").iterdir()} == {"heads.png", "attention.png"}
