@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tcjax.errors import InputError
+    from tcjax.loading import load
     from tcjax.ops import (
         bridge_loss,
         info_nce_loss,
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
         tcas_loss,
     )
     from tcjax.timeline import Video
-    from tcjax.training.run import load
 
 __version__ = "0.1.0"
 
@@ -40,7 +40,7 @@ __all__ = [
 ]
 
 # Every other name lives in tcjax.ops.
-_HOMES = {"InputError": "tcjax.errors", "Video": "tcjax.timeline", "load": "tcjax.training.run"}
+_HOMES = {"InputError": "tcjax.errors", "Video": "tcjax.timeline", "load": "tcjax.loading"}
 
 
 def __getattr__(name: str) -> Any:

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+import sys
 from pathlib import Path
 
 
@@ -20,6 +21,19 @@ def use_compilation_cache() -> None:
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+def hide_late_reads() -> None:
+    """After a checkpoint proves damaged, Orbax's other reads of it fail too, unheard. That is no news."""
+
+    def hook(unraisable: "sys.UnraisableHookArgs") -> None:
+        code = getattr(unraisable.object, "cr_code", None)
+        if not (
+            str(unraisable.exc_value) == "Event loop is closed" or (code and "orbax" in code.co_filename)
+        ):
+            sys.__unraisablehook__(unraisable)
+
+    sys.unraisablehook = hook
 
 
 def keep_freed_memory() -> None:

@@ -47,7 +47,7 @@ curve_noise = 0.5
 
 [train]
 steps = 160
-batch_size = 4
+batch_size = 8
 learning_rate = 1e-2
 log_every = 1
 checkpoint_every = 80

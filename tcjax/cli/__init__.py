@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import tcjax
 from tcjax.errors import InputError
+from tcjax.runtime import hide_late_reads
 
 _COMMANDS = {
     "ground": "find when each sentence happens in a video",
@@ -37,6 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("\n".join(f"  {command:10}{purpose}" for command, purpose in _COMMANDS.items()))
         return 0
     _log_to_stderr()
+    hide_late_reads()
     try:
         if name not in _COMMANDS:
             raise InputError(f"unknown command {name!r}; the commands are {', '.join(_COMMANDS)}")

@@ -25,15 +25,17 @@ from tcjax.errors import InputError
 from tcjax.evaluation.formats.prediction_file import PredictionFile, write_predictions
 from tcjax.evaluation.prediction import Predictions
 from tcjax.evaluation.remote import RemoteModel
-from tcjax.evaluation.running import Evaluation
+from tcjax.evaluation.running import Evaluation, Peers
 from tcjax.evaluation.scoring import score
 from tcjax.report.document import print_document, to_latex, to_markdown
 from tcjax.report.score_page import score_page
 from tcjax.report.scores import prediction_document, score_document
+from tcjax.training.cluster import Cluster
 
 _DEMO_RUN = Path("runs/demo")
 _SOURCES = ("run", "predictions", "model", "answers", "export_questions")
-_MODEL_OPTIONS = ("features", "videos", "clip_seconds", "max_frames", "allow_missing")
+_CLUSTER_OPTIONS = ("distributed", "coordinator", "num_processes", "process_id")
+_MODEL_OPTIONS = ("features", "videos", "clip_seconds", "max_frames", "allow_missing", *_CLUSTER_OPTIONS)
 _SCORE_OPTIONS = ("compare", "json", "html", "markdown", "latex", "save_predictions")
 
 _logger = logging.getLogger(__name__)
@@ -44,8 +46,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     if options.export_questions:
         _export_questions(options)
     else:
-        with _no_garbage_collection() if options.predictions else contextlib.nullcontext():
-            _score(options)
+        cluster = Cluster(*(getattr(options, name) for name in _CLUSTER_OPTIONS))
+        with _no_garbage_collection() if options.predictions else cluster.joined() as peers:
+            _score(options, peers)
 
 
 @contextlib.contextmanager
@@ -58,17 +61,16 @@ def _no_garbage_collection() -> Iterator[None]:
         gc.enable()
 
 
-def _score(options: argparse.Namespace) -> None:
-    other = (
-        PredictionFile(options.compare) if options.compare else None
-    )  # a fault in it shows before the work
+def _score(options: argparse.Namespace, peers: Peers | None) -> None:
+    other = options.compare and PredictionFile(options.compare)  # a fault in it shows before the work
     if options.predictions:
         name, predictions = options.predictions.name, _from_file(options)
     elif options.run or options.model:
-        name, predictions = _from_model(options)
+        name, predictions = _from_model(options, peers)
     else:
         name, predictions = options.answers[0].name, _from_answers(options)
-    _report(options, name, predictions, other.against(predictions.annotations) if other else None)
+    if peers is None or peers.is_first():
+        _report(options, name, predictions, other.against(predictions.annotations) if other else None)
 
 
 def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -95,6 +97,12 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--latex", **file, help="the tables in LaTeX")
     add("--save-predictions", **file, help="also saves progress, so that the same command resumes")
     add("--export-questions", **file, help="write the questions that --answers lacks, instead of scoring")
+
+    add = parser.add_argument_group("several processes, which divide the videos").add_argument
+    add("--distributed", action="store_true", help="join those of a cluster's job or of a TPU slice")
+    add("--coordinator", metavar="HOST:PORT", help="anywhere else: the address of process 0")
+    add("--num-processes", type=int, metavar="N", help="how many there are")
+    add("--process-id", type=int, metavar="I", help="which of them this is, from 0")
 
     options = parser.parse_args(argv)
 
@@ -130,7 +138,7 @@ def _from_file(options: argparse.Namespace) -> Predictions:
     return PredictionFile(options.predictions).against(_annotations(options) if options.annotations else None)
 
 
-def _from_model(options: argparse.Namespace) -> tuple[str, Predictions]:
+def _from_model(options: argparse.Namespace, peers: Peers | None) -> tuple[str, Predictions]:
     asked = subject.open_subject(options, seed=options.seed, order=options.order)
     return asked.name, asked.evaluation.run(
         asked.model,
@@ -138,6 +146,7 @@ def _from_model(options: argparse.Namespace) -> tuple[str, Predictions]:
         model_id=asked.fingerprint,
         trained_on=asked.trained_on,
         track=functools.partial(arguments.track, description="Evaluating"),
+        peers=peers,
     )
 
 

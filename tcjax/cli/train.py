@@ -44,12 +44,12 @@ def main(argv: Sequence[str]) -> None:
     from tcjax.training.lock import claim
     from tcjax.training.loop import train
 
-    recipe, out = arguments.recipe, located(arguments.out)
+    recipe, out = arguments.recipe, arguments.out
     with arguments.cluster.joined():
         checked_layout(recipe.train, recipe.mesh)
         with claim(out), file_errors(out):
             train(recipe.prepare(out), recipe.train, out, seed=recipe.seed, mesh=recipe.mesh)
-        _logger.info("The model is ready. Use it with --run %s", out)
+        _logger.info("The model is ready. Use it with --run %s", located(out))
 
 
 def _parse(argv: list[str]) -> _Arguments[Recipe]:

@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import hashlib
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
@@ -10,6 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from tcjax.data.annotations import Annotations, Query
+from tcjax.data.digests import digest
 from tcjax.data.example import Encoder, Rows
 from tcjax.data.features import Features
 from tcjax.data.records import stored_rows
@@ -87,11 +87,6 @@ def prepare_corpus(
     mean, square = sums / sum(lengths)
     std = np.sqrt(np.maximum(square - mean**2, 0))
     return Corpus(timelines, variants, clips, tokens, max_tokens, mean, std, fingerprint)
-
-
-def digest(*values: object) -> str:
-    """A short fingerprint of plain values."""
-    return hashlib.sha256(ascii(values).encode()).hexdigest()[:24]
 
 
 def _events(video: Video, queries: Sequence[Query], notes: collections.Counter[str]) -> list[Event]:

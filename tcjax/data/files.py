@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from tcjax.data import storage
 from tcjax.data.fields import Record, quote
 from tcjax.errors import InputError
 
@@ -24,13 +25,14 @@ def file_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise InputError(f"{path}: {error.strerror or error}") from None
+        raise InputError(f"{storage.located(path)}: {error.strerror or error}") from None
 
 
 def read_text(path: Path) -> str:
     """The text of a UTF-8 or UTF-16 file that is not blank."""
-    with file_errors(path), path.open("rb") as file:
-        size = path.stat().st_size  # 0 for a pipe, whose read is bounded instead
+    local = storage.local_copy(path)
+    with file_errors(path), local.open("rb") as file:
+        size = local.stat().st_size  # 0 for a pipe, whose read is bounded instead
         if size > MAX_BYTES or len(data := file.read(-1 if size else MAX_BYTES + 1)) > MAX_BYTES:
             raise InputError(f"{path}: the file is over the limit of {MAX_BYTES:,} bytes")
     try:
@@ -87,6 +89,10 @@ def json_lines(entries: Iterable[Record]) -> Iterator[str]:
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A draft to write, which becomes `path` if the block succeeds. Until then an earlier file stays."""
+    if storage.is_remote(path):
+        with storage.writing_into(path.parent) as folder:
+            yield folder / path.name
+        return
     with file_errors(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         draft = path.with_name(f".{path.name[:40]}.{secrets.token_hex(4)}.draft")
@@ -100,7 +106,10 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_text(path: Path, pieces: Iterable[str]) -> None:
     """Writes a UTF-8 file. An interruption leaves an earlier file of that name as it was."""
     with file_errors(path):
-        if path.is_symlink() or (path.exists() and not path.is_file()):  # such as /dev/stdout
+        special = not storage.is_remote(path) and (
+            path.is_symlink() or (path.exists() and not path.is_file())
+        )
+        if special:  # such as /dev/stdout
             path.write_text("".join(pieces), encoding="utf-8")
             return
     with replacing(path) as draft, draft.open("w", encoding="utf-8") as file:

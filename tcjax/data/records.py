@@ -10,15 +10,19 @@ from typing import Any
 import filelock
 import numpy as np
 import tensorflow_datasets as tfds
+from tensorflow_datasets.core.dataset_builder import ShardBasedBuilder
 
 from tcjax.data.example import Rows
 from tcjax.runtime import cache_folder
 
-_MEMORY_CACHE_BYTES = 256 << 20
+_MEMORY_CACHE_BYTES = 32 << 20
 
 
-class TcjaxRows(tfds.core.GeneratorBasedBuilder):
-    """One record for each video's clips or each text's tokens, in the order given."""
+class TcjaxRows(ShardBasedBuilder):
+    """One record for each video's clips or each text's tokens, in the order given.
+
+    This kind of builder streams to its file. The usual one would first gather the records in memory.
+    """
 
     VERSION = tfds.core.Version("1.0.0")
 
@@ -31,8 +35,8 @@ class TcjaxRows(tfds.core.GeneratorBasedBuilder):
         features = tfds.features.FeaturesDict({"rows": self._feature})
         return tfds.core.DatasetInfo(builder=self, features=features, disable_shuffling=True)
 
-    def _split_generators(self, dl_manager: tfds.download.DownloadManager) -> dict[str, Any]:
-        return {"train": self._generate_examples()}
+    def _shard_iterators_per_split(self, dl_manager: tfds.download.DownloadManager) -> dict[str, Any]:
+        return {"train": [self._generate_examples]}
 
     def _generate_examples(self) -> Iterator[tuple[int, dict[str, Rows]]]:
         for index, rows in enumerate(self._arrays()):
@@ -47,9 +51,7 @@ def stored_rows(
     TFDS takes any data set of the same name for current, so `name` must hold a digest of all the inputs.
     The reader keeps recent records in a memory cache of bounded size, which `typical_rows` sets.
     """
-    tfds.core.utils.gcs_utils._is_gcs_disabled = (
-        True  # or TFDS looks for the data set on Google Cloud Storage
-    )
+    tfds.core.utils.gcs_utils._is_gcs_disabled = True  # or it looks for the data set in Google's bucket
     tfds.disable_progress_bar()
     (folder := cache_folder() / "records" / name).mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(folder / "lock"), contextlib.redirect_stdout(io.StringIO()):

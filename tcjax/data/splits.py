@@ -11,6 +11,7 @@ from tcjax.data import shapes
 from tcjax.data.annotations import Annotations, read_annotations, read_durations
 from tcjax.data.config import DataConfig
 from tcjax.data.features import Features
+from tcjax.data.storage import absolute, is_remote, located, storage_errors
 from tcjax.errors import InputError
 
 _logger = logging.getLogger(__name__)
@@ -70,9 +71,9 @@ def absolute_paths(config: DataConfig) -> DataConfig:
         return config
     return dataclasses.replace(
         config,
-        root=config.root.resolve(),
-        features=tuple(path.resolve() for path in feature_paths(config)),
-        evaluation=evaluation_file(config).resolve(),
+        root=absolute(config.root),
+        features=tuple(map(absolute, feature_paths(config))),
+        evaluation=absolute(evaluation_file(config)),
     )
 
 
@@ -81,14 +82,16 @@ def _root(config: DataConfig) -> Path:
         if not config.synthetic_videos:
             raise InputError("this recipe needs --data.root, the folder with the annotations and features")
         return shapes.data_set(config.synthetic_videos)
-    if not config.root.is_dir():
-        raise InputError(f"{config.root}: data.root is not a folder")
+    with storage_errors(config.root):
+        if not located(config.root).is_dir():
+            raise InputError(f"{located(config.root)}: data.root is not a folder")
     return config.root
 
 
 def _under(root: Path, path: Path) -> Path:
     """`path` within the root or, where only that exists, from the working directory."""
-    return path if path.exists() and not (root / path).exists() else root / path
+    elsewhere = is_remote(path) or (path.exists() and not located(root / path).exists())
+    return path if elsewhere else root / path
 
 
 def _train_file(config: DataConfig) -> Path:
@@ -105,7 +108,8 @@ def _validation_file(config: DataConfig) -> Path | None:
 
 def _named(root: Path, wanted: set[str], *, con: bool = False) -> list[Path]:
     """The annotation files whose name has one of the `wanted` words, and does or does not mark it as CON."""
-    files = [file for file in sorted(root.iterdir()) if not file.match(_CHARADES_DURATIONS)]
+    files = sorted(root / entry.name for entry in located(root).iterdir())
+    files = [file for file in files if not file.match(_CHARADES_DURATIONS)]
     words = {file: set(re.findall("[a-z]+", file.stem.lower())) for file in files}
     return [
         file

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import errno
 import importlib.util
 import os
 import re
@@ -25,7 +26,10 @@ def is_remote(path: str | Path) -> bool:
 
 
 def located(path: str | Path) -> Path:
-    """A path whose methods work where it points: pathlib's for this machine, and `epath`'s for a URL."""
+    """A path whose methods work where it points: pathlib's for this machine, and `epath`'s for a URL.
+
+    Pass the plain path on, and locate it where it is used: `Path` of an `epath` URL is another path.
+    """
     if not (url := _URL.match(str(path))):
         return Path(path)
     from etils import epath
@@ -35,13 +39,18 @@ def located(path: str | Path) -> Path:
     return cast(Path, epath.Path(f"{url[1]}://{url[2]}"))
 
 
+def absolute(path: Path) -> Path:
+    """Independent of the working directory, as a URL already is."""
+    return path if is_remote(path) else path.resolve()
+
+
 def local_copy(path: Path) -> Path:
     """`path` itself if it is local; else a copy of that file or folder, fetching only what has changed."""
     if not is_remote(path):
         return path
     source = located(path)
     copy = cache_folder().joinpath("remote", *str(source).replace(":/", "", 1).split("/"))
-    with remote_errors(source):
+    with storage_errors(source):
         if not source.is_dir():
             _fetch(source, copy)
             return copy
@@ -70,7 +79,7 @@ def writing_into(target: Path) -> Iterator[Path]:
 
 def upload(folder: Path, target: Path) -> None:
     """Copies everything under a local folder to the same places under `target`."""
-    with remote_errors(target):
+    with storage_errors(target):
         for file in filter(Path.is_file, folder.rglob("*")):
             destination = located(target) / str(file.relative_to(folder))
             with file.open("rb") as source, destination.open("wb") as sink:
@@ -78,16 +87,16 @@ def upload(folder: Path, target: Path) -> None:
 
 
 @contextlib.contextmanager
-def remote_errors(path: Path) -> Iterator[None]:
-    """Each store's client raises types of its own for a refusal or a lost connection."""
+def storage_errors(path: Path) -> Iterator[None]:
+    """Names `path` and the cause. Each store's client has its own types for a refusal or a lost link."""
     try:
         yield
     except InputError:
         raise
     except FileNotFoundError:
-        raise InputError(f"{located(path)}: No such file or directory") from None
+        raise InputError(f"{located(path)}: {os.strerror(errno.ENOENT)}") from None
     except Exception as error:
-        raise InputError(f"{located(path)}: {error}") from error
+        raise InputError(f"{located(path)}: {getattr(error, 'strerror', None) or error}") from error
 
 
 def _fetch(source: Path, copy: Path) -> None:

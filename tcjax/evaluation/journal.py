@@ -42,9 +42,8 @@ class Journal:
         return done
 
     def add(self, queries: Sequence[Query], predictions: Sequence[Prediction]) -> None:
-        records = [con.write(*pair, None, {}) for pair in zip(queries, predictions, strict=True)]
         with files.file_errors(self.path), self.path.open("a", encoding="utf-8") as file:
-            file.write(json.dumps({"video": queries[0].video, "predictions": records}) + "\n")
+            file.write(json.dumps(to_entry(queries, predictions)) + "\n")
 
     def _parse(self, content: str) -> dict[str, Sequence[Prediction]]:
         lines = files.json_values(content)
@@ -52,10 +51,19 @@ class Journal:
         files.check_version(header, VERSION_KEY, VERSION)
         if changed := [name for name, value in self.identity.items() if header.get(name) != value]:
             raise InputError(f"cannot resume, because the {' and the '.join(changed)} changed")
-        predictions = fields.list_of(lambda value: con.read_prediction(fields.record(value)))
         done: dict[str, Sequence[Prediction]] = {}
         for line, value in lines:
             with at(f"line {line}"):
-                entry = fields.record(value)
-                done[required(entry, "video", fields.text)] = required(entry, "predictions", predictions)
+                done |= from_entry(fields.record(value))
         return done
+
+
+def to_entry(queries: Sequence[Query], predictions: Sequence[Prediction]) -> Record:
+    """One video's predictions in the types of JSON."""
+    records = [con.write(*pair, None, {}) for pair in zip(queries, predictions, strict=True)]
+    return {"video": queries[0].video, "predictions": records}
+
+
+def from_entry(entry: Record) -> dict[str, Sequence[Prediction]]:
+    predictions = fields.list_of(lambda value: con.read_prediction(fields.record(value)))
+    return {required(entry, "video", fields.text): required(entry, "predictions", predictions)}

@@ -2,22 +2,37 @@
 
 import dataclasses
 import hashlib
+import itertools
 import logging
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any, Protocol
 
+from tcjax.data import digests
 from tcjax.data.annotations import Annotations, Query
 from tcjax.data.features import Features
 from tcjax.data.fields import some
+from tcjax.data.storage import is_remote
 from tcjax.evaluation.asking import ask
 from tcjax.evaluation.formats.prediction_file import write_predictions
-from tcjax.evaluation.journal import Journal
+from tcjax.evaluation.journal import Journal, from_entry, to_entry
 from tcjax.evaluation.prediction import Prediction, Predictions
 from tcjax.evaluation.video_folder import VideoFolder
+from tcjax.runtime import cache_folder
 from tcjax.timeline import Model, Video
 
 _logger = logging.getLogger(__name__)
+
+
+class Peers(Protocol):
+    """The processes that share an evaluation, as `tcjax.training.hosts` knows them."""
+
+    def is_first(self) -> bool: ...
+
+    def my_share(self, items: Sequence[str]) -> Sequence[str]: ...
+
+    def gather(self, value: Any) -> list[Any]: ...
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,6 +60,7 @@ class Evaluation:
         model_id: str = "",
         trained_on: frozenset[str] = frozenset(),
         track: Callable[[Sequence[str]], Iterable[str]] = iter,
+        peers: Peers | None = None,
     ) -> Predictions:
         """Asks the model about every video.
 
@@ -54,14 +70,21 @@ class Evaluation:
             model_id: Tells this model from another one, whose partial file must not be resumed.
             trained_on: The videos that the model trained on.
             track: Wraps the videos that are left, to show progress.
+            peers: Other processes that make this call. Each asks about its own videos, all return all the
+                predictions, and only the first writes.
         """
         by_video, videos = self.annotations.by_video(), self.available_videos()
-        journal = save_to and self._journal(save_to, model_id, videos)
+        writes = peers is None or peers.is_first()
+        journal = self._journal(save_to, model_id, videos) if save_to and writes else None
         done = journal.start() if journal else {}
-        for video in track([video for video in videos if video not in done]):
-            done[video] = self._ask(model, video, by_video[video])
+        if peers:
+            for entry in peers.gather([to_entry(by_video[video], done[video]) for video in done])[0]:
+                done |= from_entry(entry)
+        left = [video for video in videos if video not in done]
+        for video, answers in self._answers(model, left, track, peers):
+            done[video] = answers
             if journal:
-                journal.add(by_video[video], done[video])
+                journal.add(by_video[video], answers)
 
         remaining = {video: iter(done.get(video, ())) for video in by_video}
         items = [next(remaining[query.video], None) for query in self.annotations.queries]
@@ -79,6 +102,25 @@ class Evaluation:
         if self.features is None:
             return Video(video_id, duration or math.nan)
         return self.features.video(video_id, duration)
+
+    def _answers(
+        self,
+        model: Model,
+        videos: Sequence[str],
+        track: Callable[[Sequence[str]], Iterable[str]],
+        peers: Peers | None,
+    ) -> Iterator[tuple[str, Sequence[Prediction]]]:
+        """With peers, in rounds of one video each, so that what is finished can be saved as it comes."""
+        by_video = self.annotations.by_video()
+        if peers is None:
+            yield from ((video, self._ask(model, video, by_video[video])) for video in track(videos))
+            return
+        mine = peers.my_share(videos)
+        longest = max(peers.gather(mine), key=len)
+        for _, video in itertools.zip_longest(track(longest), mine):
+            own = to_entry(by_video[video], self._ask(model, video, by_video[video])) if video else None
+            for entry in filter(None, peers.gather(own)):
+                yield from from_entry(entry).items()
 
     def _ask(self, model: Model, video_id: str, queries: Sequence[Query]) -> list[Prediction]:
         video, duration = self.video(video_id), self.annotations.durations.get(video_id)
@@ -114,4 +156,6 @@ class Evaluation:
             "seed": self.seed,
             "order option": self.order,
         }
+        if is_remote(save_to):  # an object cannot be appended to
+            save_to = cache_folder() / "evaluations" / digests.digest(str(save_to))
         return Journal(save_to.with_name(f"{save_to.name}.partial"), identity)

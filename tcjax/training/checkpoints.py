@@ -4,8 +4,9 @@ Orbax publishes a checkpoint only once it is whole. A checksum beside it reveals
 """
 
 import contextlib
+import errno
 import logging
-import re
+import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,12 +17,14 @@ import orbax.checkpoint as ocp
 from etils import epath
 from jaxtyping import PyTree
 
-from tcjax.data.storage import is_remote, located
+from tcjax.data.storage import absolute, is_remote, located
 from tcjax.errors import InputError
 from tcjax.training import hosts
 from tcjax.training.step import TrainState, Variables
 
 _logger = logging.getLogger(__name__)
+
+_STORAGE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EIO)
 
 
 class _Best(NamedTuple):
@@ -33,7 +36,7 @@ class Checkpoints:
     """The checkpoints of one run. All its processes call each method together."""
 
     def __init__(self, run: Path) -> None:
-        self._run = epath.Path(located(run).resolve())
+        self._run = epath.Path(located(absolute(run)))
         self._best: _Best | None = None
 
     @property
@@ -44,7 +47,7 @@ class Checkpoints:
         """The latest whole state, placed as `initial` is; or `initial` itself in a new run."""
         latest = self._newest_whole("latest", initial, essential=True)
         if best := self._newest_whole("best", initial.averaged, essential=False):
-            self._best = _Best(best.step, best.notes["score"])
+            self._best = _Best(best.step, best.notes.get("score"))
         return latest.tree if latest else initial
 
     def save(self, state: TrainState) -> None:
@@ -103,7 +106,7 @@ class Checkpoints:
 
 def best_variables(run: Path) -> Variables:
     """The best weights of a run, as NumPy arrays, whatever devices wrote them."""
-    home = epath.Path(located(run).resolve()) / "best"
+    home = epath.Path(located(absolute(run))) / "best"
     if not (steps := _steps(home)):
         raise InputError(f"{run}: training has not reached its first validation, so there are no weights yet")
     stored = _read(home / str(steps[0]))
@@ -172,9 +175,9 @@ def _move(folder: epath.Path, target: epath.Path) -> None:
 
 def _cause(error: BaseException) -> str:
     """The system's own words where the error holds them, or else its first line."""
-    text = getattr(error, "strerror", None) or str(error)
-    system = re.search(r"OS error \d+: (?:E[A-Z]+ )?([^\]\[]+)", text)
-    return (system[1] if system else text).partition("\n")[0][:200].strip(" .")
+    text = str(error)
+    said = [words for words in map(os.strerror, _STORAGE_FAULTS) if words in text]
+    return said[0] if said else text.partition("\n")[0][:200].rstrip(" .")
 
 
 @contextlib.contextmanager

@@ -6,13 +6,14 @@ import logging
 import os
 import sys
 from collections.abc import Iterator
+from typing import Any
 
 from tcjax.errors import InputError
 
 _PATIENCE_SECONDS = 60  # for a peer that has gone silent, or that has not come to leave with us
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True)
 class Cluster:
     """How the processes of one run find each other. Every process runs the same command."""
 
@@ -25,19 +26,26 @@ class Cluster:
     process_id: int | None = None
     """Which of them this is, from 0."""
 
+    def __post_init__(self) -> None:
+        given = [value is not None for value in (self.coordinator, self.num_processes, self.process_id)]
+        if any(given) and not (all(given) or self.distributed):
+            raise InputError("--coordinator, --num-processes and --process-id go together")
+        if self.coordinator and not self.coordinator.rpartition(":")[2].isdecimal():
+            raise InputError(f"--coordinator must be HOST:PORT, not {self.coordinator!r}")
+
     @contextlib.contextmanager
-    def joined(self) -> Iterator[None]:
-        """Enter it before JAX computes anything. Only process 0 reports progress."""
+    def joined(self) -> Iterator[Any]:
+        """Gives the module `hosts`, or None to a lone process. Enter it before JAX computes anything."""
         if self == Cluster():
-            yield
+            yield None
             return
-        import jax
+        from tcjax.training import hosts
 
         self._initialize()
-        if jax.process_index():
+        if not hosts.is_first():
             logging.getLogger("tcjax").setLevel(logging.ERROR)
         try:
-            yield
+            yield hosts
         except InputError:
             raise
         except Exception as error:

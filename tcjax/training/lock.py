@@ -7,8 +7,7 @@ from pathlib import Path
 
 import filelock
 
-from tcjax.data.files import file_errors
-from tcjax.data.storage import is_remote, located, remote_errors
+from tcjax.data.storage import is_remote, located, storage_errors
 from tcjax.errors import InputError
 from tcjax.runtime import cache_folder
 from tcjax.training import hosts
@@ -29,14 +28,14 @@ def _lock(folder: Path, held: contextlib.ExitStack) -> None:
     remote = is_remote(folder)
     if remote and not str(folder).startswith("gs:"):
         raise InputError(f"{folder}: Orbax writes checkpoints to a file system or to gs://, not there")
-    with remote_errors(folder) if remote else file_errors(folder):
+    with storage_errors(folder):
         names = {entry.name for entry in folder.iterdir()} if folder.is_dir() else set()
         if folder.is_file() or not (names <= {_LOCK} or names & {DESCRIPTION, DRAFT}):
             raise InputError(f"{folder}: it exists and is not a run; choose a new or empty folder for --out")
 
     # Object storage has no locks, so there the claim reaches only the runs that share this cache.
     home = cache_folder() / "locks" / hashlib.sha256(str(folder).encode()).hexdigest() if remote else folder
-    with file_errors(home):
+    with storage_errors(home):
         made = not home.exists()
         home.mkdir(parents=True, exist_ok=True)
         try:

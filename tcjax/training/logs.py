@@ -5,6 +5,7 @@ import json
 import logging
 import math
 import os
+import sys
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -117,7 +118,8 @@ class _Board:
     """TensorBoard's event file, without the background thread of a `SummaryWriter`."""
 
     def __init__(self, folder: Path, start: int) -> None:
-        from tensorboardX.event_file_writer import EventsWriter
+        with _hidden("torch"):  # where it is installed, tensorboardX would spend seconds on loading it
+            from tensorboardX.event_file_writer import EventsWriter
 
         folder.mkdir(exist_ok=True)
         self._events = EventsWriter(str(folder / "events"), f".{os.getpid()}")
@@ -135,6 +137,17 @@ class _Board:
 
         self._events.write_event(Event(wall_time=time.time(), **fields))
         self._events.flush()
+
+
+@contextlib.contextmanager
+def _hidden(module: str) -> Iterator[None]:
+    modules: dict[str, Any] = sys.modules
+    modules.setdefault(module, None)
+    try:
+        yield
+    finally:
+        if modules[module] is None:
+            del modules[module]
 
 
 def _bytes_up_to(path: Path, step: int) -> int:

@@ -9,6 +9,7 @@ from pathlib import Path
 import jax
 import numpy as np
 
+from tcjax.data.storage import located
 from tcjax.errors import InputError
 from tcjax.training.checkpoints import Checkpoints
 from tcjax.training.logs import open_log
@@ -31,7 +32,7 @@ def train(
     state = checkpoints.restore(stepper.start(task.variables, seed))
     frozen = stepper.layout.place(task.frozen)
     if (start := int(state.step)) >= config.steps:
-        _logger.info("%s is already trained to step %d", run, start)
+        _logger.info("%s is already trained to step %d", located(run), start)
         if not checkpoints.has_best:
             _validate(task, state, frozen, checkpoints)
         return state

@@ -12,7 +12,6 @@ from typing import Any, Self
 import jax
 
 from tcjax.data import storage
-from tcjax.data.features import Features
 from tcjax.data.files import file_errors
 from tcjax.errors import InputError
 from tcjax.training import checkpoints, hosts
@@ -58,7 +57,7 @@ class Run:
     def open(cls, path: str | Path) -> Self:
         path = storage.located(path)
         file = path / DESCRIPTION
-        with file_errors(file):
+        with storage.storage_errors(file):
             if not file.is_file():
                 raise InputError(f"{path}: not a run folder, as it has no {DESCRIPTION}")
             content = file.read_bytes()
@@ -100,11 +99,15 @@ class Run:
             if resumed := file.exists():
                 self._check_continues(Run.open(path))
             path.mkdir(parents=True, exist_ok=True)
-            draft.write_text(json.dumps(stored, indent=1) + "\n")
+            draft.write_text(content := json.dumps(stored, indent=1) + "\n")
             for name, fill in () if resumed else folders.items():
                 with storage.writing_into(path / name) as folder:
                     fill(folder)
-            draft.replace(file)
+            if storage.is_remote(path):  # an object appears whole, and renaming one is no cheaper
+                file.write_text(content)
+                draft.unlink()
+            else:
+                draft.replace(file)
 
     def _fixed_settings(self) -> dict[str, Any]:
         free = _FREE | self.recipe.movable
@@ -155,31 +158,6 @@ class Run:
         return hashlib.sha256(
             b"".join(leaf.tobytes() for leaf in jax.tree.leaves(self.variables))
         ).hexdigest()
-
-    def check_features(self, features: Features) -> None:
-        """Refuses features of another kind than the run was trained on."""
-        if self.feature_width is None:
-            raise InputError(f"{self.path} is a {self.recipe.task} run, which reads no features")
-        if features.width != self.feature_width:
-            raise InputError(
-                f"{self.path} was trained on rows {self.feature_width} wide, and these are {features.width}"
-            )
-        if self.feature_encoder and features.encoder and features.encoder != self.feature_encoder:
-            raise InputError(
-                f"{self.path} was trained on features from {self.feature_encoder!r}, "
-                f"and these are from {features.encoder!r}"
-            )
-
-    def evaluation_annotations(self) -> Path:
-        return self.recipe.evaluation_data().annotations
-
-    def evaluation_features(self) -> list[Path]:
-        return list(self.recipe.evaluation_data().features)
-
-
-def load(run_or_name: str | Path) -> Any:
-    """The best model of a run folder, with `ground`, `verify` and `align`."""
-    return Run.open(run_or_name).model()
 
 
 def _settings(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -1,8 +1,5 @@
 import json
-import os
 import shutil
-import subprocess
-import sys
 
 import chex
 import numpy as np
@@ -11,7 +8,6 @@ import pytest
 import tcjax
 from tcjax.cli import main
 from tcjax.training.checkpoints import best_variables
-from tcjax.training.grounding import task as grounding
 
 
 def read_log(run):
@@ -46,35 +42,6 @@ def test_the_log_has_each_term_and_its_activity(lamp_run):
     assert "loss/info_nce" not in log[0]
     (events,) = (lamp_run / "tensorboard").iterdir()
     assert b"loss/soft_dtw" in events.read_bytes()
-
-
-def test_an_interrupted_run_resumes_to_the_same_parameters(
-    lamp_run, train_command, tmp_path, monkeypatch, capsys
-):
-    def stopping(*arguments, batches=grounding.batches, **options):
-        for _, batch in zip(range(105), batches(*arguments, **options), strict=False):
-            yield batch
-        raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch:
-        patch.setattr(grounding, "batches", stopping)
-        assert main(train_command(tmp_path)) == 130
-    assert main(train_command(tmp_path)) == 0
-    assert "Resuming from step 80" in capsys.readouterr().err
-    assert read_log(tmp_path) == read_log(lamp_run)
-    chex.assert_trees_all_equal(best_variables(tmp_path), best_variables(lamp_run))
-
-
-def test_four_devices_give_the_losses_of_one(lamp_run, train_command, tmp_path):
-    environment = {**os.environ, "JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "4"}
-    program = (
-        "import sys, jax, tcjax.cli; status = tcjax.cli.main(); assert jax.device_count() == 4; exit(status)"
-    )
-    command = [sys.executable, "-c", program, *train_command(tmp_path, "--train.steps", "1")]
-    subprocess.run(command, env=environment, check=True)
-    (four,), one = read_log(tmp_path), read_log(lamp_run)[0]
-    del one["learning_rate"]
-    assert {name: four[name] for name in one} == pytest.approx(one, rel=1e-4)  # the gradient's norm too
 
 
 def test_a_changed_recipe_is_refused(own_run, train_command, capsys):

@@ -74,6 +74,16 @@ def test_a_batch_depends_on_the_seed_and_the_step_alone(prepared):
     assert not np.array_equal(take(1, 0, 1)[0].features, stream[0].features)
 
 
+def test_a_host_reads_only_its_rows_of_the_same_batch(prepared):
+    corpus, config = prepared
+    read = []
+    watched = dataclasses.replace(corpus, clips=lambda index: read.append(index) or corpus.clips(index))
+    whole = next(batches(corpus, config, 64, 0, 3))
+    part = next(batches(watched, config, 64, 0, 3, rows=range(10, 12)))
+    chex.assert_trees_all_equal(part, type(whole)(*(field[10:12] for field in whole)))
+    assert 2 <= len(read) < 32  # a few batches are read ahead
+
+
 def test_each_bucket_is_drawn_in_proportion(prepared):
     corpus, config = prepared
     timelines = [dataclasses.replace(t, clips=200) if i < 6 else t for i, t in enumerate(corpus.timelines)]

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import json
+import shutil
 
 import chex
 import jax
@@ -11,9 +12,10 @@ import numpy as np
 import pytest
 
 from tcjax.errors import InputError
-from tcjax.training.checkpoints import best_variables
+from tcjax.training.checkpoints import Checkpoints, best_variables
 from tcjax.training.loop import train
-from tcjax.training.step import TrainConfig
+from tcjax.training.sharding import MeshConfig
+from tcjax.training.step import Stepper, TrainConfig
 from tcjax.training.tasks import Task
 
 CONFIG = TrainConfig(steps=20, learning_rate=0.1, log_every=3, checkpoint_every=10, validate_every=5)
@@ -89,3 +91,51 @@ def test_a_damaged_latest_checkpoint_is_named(tmp_path):
         file.write_bytes(b"")
     with pytest.raises(InputError, match=r"latest/10: the checkpoint is damaged"):
         train(regression(), CONFIG, tmp_path)
+
+
+def test_one_flipped_bit_falls_back_to_the_checkpoint_before(tmp_path, caplog):
+    """Orbax itself notices a missing or short file, but not this."""
+    checkpoints, stepper = Checkpoints(tmp_path), Stepper(regression().loss, CONFIG)
+    weights = {"params": {"kernel": np.random.default_rng(0).standard_normal((64, 64), np.float32)}}
+    state = stepper.start(weights)
+    for step in (1, 2):
+        checkpoints.save(state.replace(step=state.step + step))
+    largest = max((tmp_path / "latest/2").rglob("d/*"), key=lambda file: file.stat().st_size)
+    content = bytearray(largest.read_bytes())
+    content[len(content) // 4] ^= 1
+    largest.write_bytes(content)
+    assert Checkpoints(tmp_path).restore(state).step == 1
+    assert "Falling back to step 1" in caplog.text
+    assert (tmp_path / "damaged-latest-2").is_dir()
+
+
+def test_damaged_best_weights_are_replaced(unbroken, tmp_path):
+    run = shutil.copytree(unbroken[0], tmp_path / "run")
+    shutil.rmtree(run / "best/20/default")
+    train(regression(), CONFIG, run)
+    chex.assert_trees_all_equal(best_variables(run), best_variables(unbroken[0]))
+
+
+def test_accumulation_gives_the_step_of_the_whole_batch():
+    def loss(variables, batch, _):
+        return jnp.mean((batch @ variables["params"]["kernel"] - variables["target"]) ** 2), {}
+
+    def step(parts):
+        stepper = Stepper(loss, dataclasses.replace(CONFIG, accumulate=parts))
+        batch = np.random.default_rng(0).normal(size=(8, 3))
+        return stepper.step(stepper.start({"params": {"kernel": np.ones(3, "f")}}), batch, {"target": 2.0})
+
+    chex.assert_trees_all_close(step(4), step(1), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("changes", "mesh", "message"),
+    [
+        ({}, MeshConfig(fsdp=2), "mesh.fsdp is 2, which does not fit the 1 devices"),
+        ({}, MeshConfig(data=2), "mesh.data × mesh.fsdp is 2 × 1"),
+        ({"accumulate": 3}, MeshConfig(), "batch_size is 8, not a multiple of the 1 devices × 3"),
+    ],
+)
+def test_a_mesh_that_does_not_fit(changes, mesh, message):
+    with pytest.raises(InputError, match=message):
+        Stepper(regression().loss, dataclasses.replace(CONFIG, **changes), mesh)

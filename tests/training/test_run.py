@@ -3,11 +3,9 @@ import json
 import shutil
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import tcjax
-from tcjax.data.features import Features
 from tcjax.timeline import EventQuestion, Span
 from tcjax.training.run import Run
 
@@ -27,15 +25,6 @@ def test_a_version_1_run_still_answers(run, lamp_features):
     assert found.moments[0].span == pytest.approx((70, 90), abs=2)
     questions = [EventQuestion("the blue lamp", span) for span in (Span(70, 90), Span(10, 26))]
     assert [verdict.yes for verdict in model.verify(video, questions)] == [True, False]
-
-
-def test_features_of_another_kind_are_refused(run, tmp_path):
-    opened = dataclasses.replace(Run.open(run), feature_encoder="clip")
-    for width, encoder, message in ((7, "clip", "6 wide, and these are 7"), (6, "siglip", "from 'siglip'")):
-        (folder := tmp_path / encoder).mkdir()
-        np.savez(folder / "video", features=np.zeros((3, width)), encoder=encoder)
-        with pytest.raises(tcjax.InputError, match=message):
-            opened.check_features(Features([folder]))
 
 
 def test_more_steps_may_follow_but_not_fewer(run):

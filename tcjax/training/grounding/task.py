@@ -11,7 +11,8 @@ from jaxtyping import Float
 
 from tcjax.data.annotations import Annotations
 from tcjax.data.batches import batches
-from tcjax.data.corpus import Corpus, digest, prepare_corpus
+from tcjax.data.corpus import Corpus, prepare_corpus
+from tcjax.data.digests import digest
 from tcjax.data.example import Encoder
 from tcjax.data.splits import Splits, absolute_paths, read_splits
 from tcjax.data.variants import make_variants
