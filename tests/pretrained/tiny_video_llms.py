@@ -107,7 +107,7 @@ def write_tiny_smolvlm(folder, seed=0):
     config = {
         "model_type": "smolvlm",
         "image_token_id": 2,
-        "pad_token_id": 0,
+        "pad_token_id": _VOCABULARY - 1,
         "scale_factor": 2,
         "tie_word_embeddings": False,
         "text_config": {"model_type": "llama", **_TEXT},
@@ -207,6 +207,9 @@ verification = false
 validation = "train.json"
 evaluation = "train.json"
 
+[model]
+remat = false
+
 [video]
 max_frames = 6
 
@@ -219,12 +222,12 @@ targets = ["query", "key", "value", "out", "gate", "up", "down"]
 threshold = 0.02
 
 [train]
-steps = 300
+steps = 100
 batch_size = 3
-learning_rate = 1e-2
-log_every = 50
-validate_every = 300
-checkpoint_every = 300
+learning_rate = 2e-2
+log_every = 10
+validate_every = 100
+checkpoint_every = 100
 """
 
 

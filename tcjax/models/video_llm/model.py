@@ -58,6 +58,10 @@ class VideoLlm:
         sampling = dataclasses.replace(self.eyes.sampling, **changes)
         return VideoLlm(VideoTokens(self.backbone, sampling, self.eyes.dtype), self.adapters)
 
+    def forget(self) -> None:
+        """Frees the key-value caches of the videos last asked about."""
+        self._recent.clear()
+
     @property
     def fingerprint(self) -> str:
         """A digest of all that decides the answers."""
