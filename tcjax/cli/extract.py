@@ -150,7 +150,7 @@ def _extract_videos(options: argparse.Namespace, videos: dict[str, list[Path]], 
             tally.report(fault)
     if not pending:
         return
-    _logger.info("Encoding %s frames of %s videos", f"{frames:,}", f"{len(pending):,}")
+    _logger.info("Videos to encode: %s; frames: %s", f"{len(pending):,}", f"{frames:,}")
     with (
         progress_bar("Encoding", frames, "frames") as advance,
         contextlib.closing(video_tracks(pending.values(), encoder, rate, advance)) as tracks,

@@ -12,7 +12,7 @@ import av
 import numpy as np
 from av.container import InputContainer
 from av.video.reformatter import VideoReformatter
-from jaxtyping import Float, UInt8
+from jaxtyping import UInt8
 from numpy.typing import ArrayLike
 
 from tcjax.data.listing import list_videos
@@ -27,6 +27,7 @@ Frame = UInt8[np.ndarray, "height width 3"]
 _logger = logging.getLogger(__name__)
 
 _TIE_SECONDS = 6e-4  # Matroska rounds timestamps to milliseconds
+_LOST_SECONDS = 0.5
 _JUMP_SECONDS = 1.0  # a shorter way is quicker to decode than to seek across
 
 
@@ -78,6 +79,9 @@ class _Timed(NamedTuple):
 class _Decoder:
     """Moves forward through a video. It holds the frame on show and the next, whose time ends its turn."""
 
+    _shown: _Timed
+    _next: _Timed | None
+
     def __init__(self, path: Path, container: InputContainer, index: VideoIndex) -> None:
         self._path, self._container, self._index = path, container, index
         self._stream = next(stream for stream in container.streams.video if stream.index == index.stream)
@@ -98,15 +102,20 @@ class _Decoder:
             self._restart()
         while self._next and self._next.time <= time:
             self._shown, self._next = self._next, next(self._frames, None)
-        if self._shown.frame.is_corrupt and not self._warned:
+        if not self._warned and (self._shown.frame.is_corrupt or self._lacks_frames(self._shown.time, time)):
             self._warned = True
             _logger.warning("%s: the picture is damaged at %.1f s, and is used as it is", self._path, time)
         return self._to_rgb(self._shown.frame)
 
+    def _lacks_frames(self, last: float, until: float) -> bool:
+        """Whether the file has frames well after the `last` decoded, which the decoder passed over."""
+        first, stop = np.searchsorted(self._index.times, [last + _LOST_SECONDS, until])
+        return bool(stop - first > 1)
+
     def _restart(self) -> None:
         self._frames = self._decode()
-        self._shown: _Timed = next(self._frames)
-        self._next: _Timed | None = next(self._frames, None)
+        self._shown = next(self._frames)
+        self._next = next(self._frames, None)
 
     def _decode(self) -> Iterator[_Timed]:
         """At least one frame, and an error rather than an early end."""
@@ -118,15 +127,11 @@ class _Decoder:
                 else:
                     time = index.times[min(count, len(index.times)) - 1]
                 yield _Timed(time, frame)
-            complete = count and _frames_after(index.times, time) <= 16  # what a decoder can hold back
+            complete = count > 0 and not self._lacks_frames(time, math.inf)
         except av.FFmpegError:
             complete = False
         if not complete:
             raise InputError(f"{self._path}: the video is damaged, and cannot be decoded past {time:.1f} s")
-
-
-def _frames_after(times: Float[np.ndarray, " frames"], time: float) -> int:
-    return len(times) - int(np.searchsorted(times, time + _TIE_SECONDS))
 
 
 def _presenter(first: av.VideoFrame, pixel_aspect: float) -> Callable[[av.VideoFrame], Frame]:

@@ -4,17 +4,20 @@ import array
 import contextlib
 import dataclasses
 import functools
+import math
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import av
 import numpy as np
 from av.container import InputContainer
-from av.stream import Disposition
+from av.stream import Disposition, Stream
 from jaxtyping import Float
 
 from tcjax.data import files
 from tcjax.data.digests import FileState, file_state
+from tcjax.data.fields import at
 from tcjax.errors import InputError
 
 # FFmpeg goes by a file's content, and would follow a playlist or draw a text file. Audio formats are listed
@@ -32,7 +35,7 @@ class VideoIndex:
         origin: The timestamp at which that clock reads 0: the first of the picture or the sound.
         times: When each frame appears, in order.
         keyframes: The times that decoding can jump to; none in a format where that is not exact.
-        stamped: Whether frames carry their own times. AVI stores only the order of decoding.
+        stamped: Whether frames carry their own times. H.264 in AVI has only the order of decoding.
     """
 
     stream: int
@@ -76,51 +79,73 @@ def check_file(path: Path) -> None:
         raise InputError(f"{path}: the file is empty")
 
 
+class _Packets(NamedTuple):
+    """A stream's timestamps in the order of decoding, its end, and the end of the longest stream."""
+
+    starts: Float[np.ndarray, " frames"]
+    keyframes: Float[np.ndarray, " keyframes"]
+    end: float
+    end_of_all: float
+
+
 @functools.lru_cache(maxsize=8)
 def _read_index(path: Path, state: FileState) -> VideoIndex:
-    with opened(path) as container:
-        stream = _picture_stream(path, container)
-        starts, keyframes = array.array("d"), array.array("d")
-        last = last_length = end_of_all = -np.inf
-        for packet in container.demux():
-            stamp = packet.dts if packet.pts is None else packet.pts
-            if stamp is None or not packet.size:
-                continue
-            tick = float(packet.time_base)
-            start, length = stamp * tick, (packet.duration or 0) * tick
-            end_of_all = max(end_of_all, start + length)
-            if packet.stream_index == stream.index and not packet.is_discard:
-                starts.append(start)
-                if packet.is_keyframe:
-                    keyframes.append(start)
-                if start > last:
-                    last, last_length = start, length
-        if not starts:
-            raise InputError(f"{path}: the video is cut short or damaged: it has no frames")
-
-        kind = container.format.name.partition(",")[0]
-        sounds = [s.start_time * s.time_base for s in container.streams.audio if s.start_time and s.time_base]
-        sounds += [0 for s in container.streams.audio if s.start_time == 0]
-        times = np.sort(starts)
-        origin = float(min([times[0], *(max(sound, 0) for sound in sounds)]))
-        end = last + (last_length or (np.median(np.diff(times)) if len(times) > 1 else 0) or 1 / 25)
-        if _is_cut_short(container, stream, kind, max(end, end_of_all) - min(origin, 0)):
-            raise InputError(f"{path}: the video is cut short: its frames end at {end - origin:.1f} s")
-        if kind in ("mpeg", "mpegts") and np.diff(starts).min(initial=0) < -2:
-            raise InputError(f"{path}: its timestamps start again midway; re-encode it to give it one clock")
-        entries = np.sort(keyframes if kind in ("mov", "matroska") else [])
+    with opened(path) as container, at(path):
+        stream, kind = _picture_stream(container), container.format.name.partition(",")[0]
+        starts, keyframes, end, end_of_all = _scan(container, stream)
+        sounds = (s for s in container.streams.audio if s.start_time is not None)
+        origin = min([float(starts.min()), *(max(0.0, _first_seconds(sound)) for sound in sounds)])
+        if _is_cut_short(container, stream, kind, end_of_all - min(origin, 0)):
+            raise InputError(f"the video is cut short: its frames end at {end - origin:.1f} s")
         return VideoIndex(
-            stream.index, origin, float(end - origin), times - origin, entries - origin, kind != "avi"
+            stream=stream.index,
+            origin=origin,
+            duration=round(end - origin, 6),  # or a span that ends with the video would overrun it
+            times=np.sort(starts) - origin,
+            keyframes=np.sort(keyframes if kind in ("mov", "matroska") else []) - origin,
+            stamped=not (kind == "avi" and stream.has_b_frames and np.all(np.diff(starts) > 0)),
         )
 
 
-def _picture_stream(path: Path, container: InputContainer) -> av.VideoStream:
+def _scan(container: InputContainer, stream: av.VideoStream) -> _Packets:
+    starts, keyframes = array.array("d"), array.array("d")
+    last = last_length = last_decoded = end_of_all = -math.inf
+    for packet in container.demux():
+        stamp = packet.dts if packet.pts is None else packet.pts
+        if stamp is None or not packet.size:
+            continue
+        tick = float(packet.time_base)
+        start, length = stamp * tick, (packet.duration or 0) * tick
+        end_of_all = max(end_of_all, start + length)
+        # An edit list discards the frames that are only there to decode others from.
+        if packet.stream_index == stream.index and not packet.is_discard:
+            decoded = last_decoded if packet.dts is None else packet.dts * tick
+            if decoded < last_decoded - _SLACK_SECONDS:
+                raise InputError("its timestamps start again midway; re-encode it to give it one clock")
+            last_decoded = decoded
+            starts.append(start)
+            if packet.is_keyframe and packet.pts is not None:
+                keyframes.append(start)
+            if start > last:
+                last, last_length = start, length
+    if not starts:
+        raise InputError("the video is cut short or damaged: it has no frames")
+    usual_length = float(np.median(np.diff(np.sort(starts)))) if len(starts) > 1 else 0
+    end = last + (last_length or usual_length or 1 / 25)
+    return _Packets(np.array(starts), np.array(keyframes), end, max(end, end_of_all))
+
+
+def _first_seconds(stream: Stream) -> float:
+    return float((stream.start_time or 0) * (stream.time_base or 0))
+
+
+def _picture_stream(container: InputContainer) -> av.VideoStream:
     stills = Disposition.attached_pic | Disposition.timed_thumbnails
     streams = [stream for stream in container.streams.video if not stream.disposition & stills]
     if not streams:
-        raise InputError(f"{path}: the file holds {'only audio' if container.streams.audio else 'no video'}")
+        raise InputError(f"the file holds {'only audio' if container.streams.audio else 'no video'}")
     if not (streams := [stream for stream in streams if stream.codec_context is not None]):
-        raise InputError(f"{path}: FFmpeg has no decoder for this video's codec")
+        raise InputError("FFmpeg has no decoder for this video's codec")
     return max(streams, key=lambda s: (bool(s.disposition & Disposition.default), s.width * s.height))
 
 

@@ -6,14 +6,14 @@ import math
 import string
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import tokenizers
 from jaxtyping import Array, Float, Int, UInt8
 from PIL import Image
+from tokenizers import Tokenizer, normalizers
 
 from tcjax.data import fields
 from tcjax.data.digests import digest, file_digest
@@ -30,6 +30,12 @@ Vectors = Float[np.ndarray, "inputs width"]
 
 _FILES = ("config.json", "preprocessor_config.json", "tokenizer.json", "tokenizer_config.json")
 _WITHOUT_PUNCTUATION = str.maketrans("", "", string.punctuation)
+
+
+class _Tokenizer(NamedTuple):
+    pieces: Tokenizer
+    padding: int
+    keeps_punctuation: bool  # as SigLIP 2's does
 
 
 class SiglipEncoder:
@@ -95,7 +101,7 @@ class SiglipEncoder:
 
     def encode_texts(self, sentences: Sequence[str]) -> Vectors:
         """A unit vector for each sentence."""
-        ids = np.full((len(sentences), self.max_tokens), self._tokenizer[1], np.int32)
+        ids = np.full((len(sentences), self.max_tokens), self._tokenizer.padding, np.int32)
         for row, tokens in zip(ids, self.tokenize(sentences), strict=True):
             row[: len(tokens)] = tokens
         distinct, positions = np.unique(ids, axis=0, return_inverse=True)
@@ -114,8 +120,7 @@ class SiglipEncoder:
         return jax.device_put(siglip_weights.text_params(self._weights.under("text_model"), self._text))
 
     @functools.cached_property
-    def _tokenizer(self) -> tuple[tokenizers.Tokenizer, int, bool]:
-        """The tokenizer, its padding id, and whether it keeps punctuation, as SigLIP 2's does."""
+    def _tokenizer(self) -> _Tokenizer:
         tokenizer = hub.read_tokenizer(self._folder / "tokenizer.json")
         tokenizer.encode_special_tokens = True  # "</s>" in a sentence is text
         settings = hub.read_json(file := self._folder / "tokenizer_config.json")
@@ -123,7 +128,10 @@ class SiglipEncoder:
         token = token.get("content") if isinstance(token, dict) else token
         if (padding := tokenizer.token_to_id(str(token))) is None:
             raise InputError(f"{file}: the pad token {quote(token)} is not in the vocabulary")
-        return tokenizer, padding, not str(settings.get("tokenizer_class", "Siglip")).startswith("Siglip")
+        keeps_punctuation = not str(settings.get("tokenizer_class", "Siglip")).startswith("Siglip")
+        if tokenizer.normalizer and not keeps_punctuation:  # SentencePiece strips last, and this file earlier
+            tokenizer.normalizer = normalizers.Sequence([tokenizer.normalizer, normalizers.Strip()])
+        return _Tokenizer(tokenizer, padding, keeps_punctuation)
 
     def _read_preprocessing(self) -> tuple[Image.Resampling, np.ndarray, np.ndarray]:
         """The resizing filter, and the scale and shift of each channel."""
@@ -132,7 +140,7 @@ class SiglipEncoder:
             mean, std = (np.broadcast_to(raw.get(key, 0.5), 3) for key in ("image_mean", "image_std"))
             mean, std = (mean, std) if raw.get("do_normalize", True) else (np.zeros(3), np.ones(3))
             rescale = raw.get("rescale_factor", 1 / 255) if raw.get("do_rescale", True) else 1
-            scale, shift = np.float32([rescale / std, -mean / std]).reshape(2, 1, 1, 1, 3)
+            scale, shift = np.array([rescale / std, -mean / std], np.float32).reshape(2, 1, 1, 1, 3)
             return Image.Resampling(raw.get("resample", 3)), scale, shift
         except (TypeError, ValueError) as error:
             raise InputError(f"{file}: not SigLIP's preprocessing: {error}") from error

@@ -19,8 +19,9 @@ def text_rows(
     """The rows of each transcript, in order. A text that recurs is embedded once."""
     remembered: cachetools.LRUCache = cachetools.LRUCache(_REMEMBERED_TEXTS)
     for group in _groups(transcripts):
-        vectors = {cue.text: remembered.get(cue.text) for transcript in group for cue in transcript.cues}
-        new = [text for text, vector in vectors.items() if vector is None]
+        texts = dict.fromkeys(cue.text for transcript in group for cue in transcript.cues)
+        vectors = {text: remembered[text] for text in texts if text in remembered}
+        new = [text for text in texts if text not in vectors]
         vectors.update(zip(new, map(np.array, encoder.embed(new)), strict=True))
         remembered.update(vectors)
         yield from (transcript.rows(vectors, encoder.width) for transcript in group)

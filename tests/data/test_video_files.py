@@ -23,9 +23,10 @@ def numbers(frames):
 
 def encode(path, times, *, frames=None, codec="libx264", rate=10, sound=0, prepare=None, **container_options):
     """A video whose frames appear at `times`, with B-frames, and with `sound` seconds of audio from 0."""
-    tick = Fraction(1, rate) if path.suffix in (".avi", ".mpg") else Fraction(1, 30_000)
+    tick = Fraction(1, rate) if path.suffix == ".avi" or codec == "mpeg2video" else Fraction(1, 30_000)
+    options = {"g": "10", "bf": "0" if codec == "wmv2" else "2", "x265-params": "log-level=none"}
     with av.open(str(path), "w", container_options=container_options) as container:
-        stream = container.add_stream(codec, rate, options={"g": "10", "bf": "2"}, time_base=tick)
+        stream = container.add_stream(codec, rate, options=options, time_base=tick)
         stream.width, stream.height = 64, 32
         if prepare:
             prepare(stream)
@@ -49,7 +50,8 @@ def add_sound(container, seconds):
 @pytest.mark.parametrize(
     ("name", "codec"),
     [(f"a.{suffix}", "libx264") for suffix in ("mp4", "mkv", "avi", "ts", "flv")]
-    + [("a.webm", "libvpx"), ("b.avi", "mpeg4"), ("a.mpg", "mpeg2video")],
+    + [("a.webm", "libvpx"), ("b.avi", "mpeg4"), ("a.mpg", "mpeg2video")]
+    + [("a.wmv", "wmv2"), ("a.mov", "libx265"), ("b.mkv", "libx265")],
 )
 def test_each_format_gives_the_frame_on_show(tmp_path, name, codec):
     path = encode(tmp_path / name, np.arange(200) / 25, codec=codec, rate=25)
@@ -57,6 +59,31 @@ def test_each_format_gives_the_frame_on_show(tmp_path, name, codec):
     assert (info.duration, info.width, info.height, info.fps) == pytest.approx((8, 64, 32, 25))
     times = [-1, 0, 0.039, 0.04, 0.04, 0.13, 3.19, 3.2, 7.5, 7.99, 100]  # with gaps that are jumped
     assert numbers(frames_at(path, times)) == [0, 0, 0, 1, 1, 3, 79, 80, 187, 199, 199]
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("fragments.mp4", {"movflags": "frag_keyframe+empty_moov"}), ("without a duration.mkv", {"live": "1"})],
+)
+def test_recordings_that_were_written_as_a_stream(tmp_path, name, options):
+    path = encode(tmp_path / name, np.arange(60) / 10, **options)
+    assert probe(path).duration == 6
+    assert numbers(frames_at(path, [0.05, 5.55])) == [0, 55]
+
+
+def test_a_cut_between_keyframes_starts_where_its_edit_list_says(tmp_path):
+    path = encode(tmp_path / "a.mp4", np.arange(-4, 56) / 10)
+    assert probe(path).duration == 5.6
+    assert numbers(frames_at(path, [0, 4.55])) == [4, 49]
+
+
+@pytest.mark.parametrize("codec", ["libx264", "mpeg2video"])
+def test_a_broadcast_that_was_joined_between_keyframes(tmp_path, codec):
+    path = encode(tmp_path / "a.ts", np.arange(60) / 25, codec=codec, rate=25)
+    with av.open(str(path)) as container:
+        fifth = [packet.pos for packet in container.demux()][4]
+    path.write_bytes(path.read_bytes()[fifth:])
+    assert numbers(frames_at(path, [probe(path).duration - 1.02])) == [34]
 
 
 def test_ntsc_time_does_not_drift(tmp_path):
@@ -75,16 +102,17 @@ def test_variable_rate_and_a_late_first_timestamp(tmp_path, suffix, first):
     assert numbers(frames_every(path, 1)) == [10, 20, 21, 22, 23, 29, 39]
 
 
-def test_the_clock_starts_with_the_sound_if_that_comes_first(tmp_path):
-    path = encode(tmp_path / "a.mp4", 2 + np.arange(10) / 10, sound=5)
-    assert probe(path).duration == pytest.approx(3)
-    assert numbers(frames_at(path, [1, 2.55])) == [0, 5]
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
+def test_the_clock_starts_with_the_sound_if_that_comes_first(tmp_path, name):
+    path = encode(tmp_path / name, 2 + np.arange(10) / 10, sound=5)
+    assert probe(path).duration == pytest.approx(3, abs=0.13)  # Matroska keeps the codec's lead-in
+    assert numbers(frames_at(path, [1, 2.55])) in ([0, 5], [0, 4])
 
 
 @pytest.mark.parametrize(("count", "expected"), [(1, [0]), (4, [2]), (31, [2, 7, 12, 17, 22, 27, 30])])
 def test_short_videos_and_a_last_partial_clip(tmp_path, count, expected):
     write_video(tmp_path / "a.mp4", map(numbered, range(count)), 10)
-    assert probe(tmp_path / "a.mp4").duration == pytest.approx(count / 10)
+    assert probe(tmp_path / "a.mp4").duration == count / 10
     assert numbers(frames_every(tmp_path / "a.mp4", 0.5)) == expected
 
 

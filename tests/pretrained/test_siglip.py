@@ -15,7 +15,7 @@ SENTENCES = [
     "A man is cooking pasta.",
     "Add 1/4 tsp of jalapeño <b>powder</b> 😀",
     "  Two\tdogs -- they're RUNNING!\n",
-    "İstanbul’da ﬁve ½ cafés… 猫が走る\u00a0ok",
+    "İstanbul’da ﬁve ½ cafés… 猫が走る\u00a0ok\u200b",
     "?!",
 ]
 
