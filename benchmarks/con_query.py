@@ -49,9 +49,9 @@ class Query:
 
     @classmethod
     def about(cls, video: Video) -> "Query":
-        """The event is a quarter of the video, so that the shift changes half of the frames."""
+        """The first quarter of the video changes places with the last."""
         quarter = video.duration / 4
-        event, target = Span(0, quarter), Span(2 * quarter, 3 * quarter)
+        event, target = Span(0, quarter), Span(3 * quarter, 4 * quarter)
         events = [EventQuestion(text, event, negated=bool(i % 2)) for i, text in enumerate(TRUE + FALSE)]
         return cls(video, video.move_event(event, target), [*events, *(SubQuestion(q, event) for q in PARTS)])
 
@@ -68,7 +68,8 @@ def with_transformers(ours: VideoLlm, query: Query) -> list[Callable[[], str]]:
     model = transformers.AutoModelForImageTextToText.from_pretrained(backbone.name, dtype=torch.float32)
 
     def pixels(video: Video) -> torch.Tensor:
-        frames = read_frames(video.path, video.source_times(view.times.ravel() + 0.5 / view.footage.fps))
+        times = view.times.ravel() + 0.5 / view.footage.fps
+        frames = read_frames(video.path, times[np.abs(video.source_times(times)[:, None] - times).argmin(1)])
         return torch.tensor(np.stack([backbone.pixels(f, view) for f in frames]).transpose(0, 3, 1, 2)[None])
 
     def call(frames: torch.Tensor, prompt: str, verifies: bool = False) -> Callable[[], str]:
@@ -103,7 +104,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("video", type=Path)
     parser.add_argument("--model", default="HuggingFaceTB/SmolVLM2-256M-Video-Instruct")
-    parser.add_argument("--frames", type=int, default=4)
+    parser.add_argument("--frames", type=int, default=3)
     options = parser.parse_args()
     keep_freed_memory()
     use_compilation_cache()

@@ -47,7 +47,7 @@ def main() -> None:
     parser.add_argument("--pool", type=int, default=3)
     parser.add_argument("--pairs", type=int, default=6)
     parser.add_argument("--remat", action=argparse.BooleanOptionalAction, default=True)
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=6)
     options = parser.parse_args()
     keep_freed_memory()
     use_compilation_cache()

@@ -56,11 +56,17 @@ class VideoTokens:
             with progress_bar(f"Encoding {path.name}", times.size, "frames") as advance:
                 grids = self.encode(video_files.frames_at(path, times.ravel()), view, advance)
             _write(cached, grids)
+        if video.swap is None:
+            return grids
 
-        sources = video.source_times(times)
-        if (moved := (sources != times).any(1)).any():
-            frames = (frame for group in sources[moved] for frame in video_files.read_frames(path, group))
-            grids[moved] = self.encode(frames, view)
+        # As in CON's own code, a swap moves frames that were sampled anyway. But where the nearest of them
+        # lies across an edge of the two spans, it would show the wrong event, and the exact one is read.
+        sources, edges = video.source_times(times), np.sort(np.ravel(video.swap))
+        nearest = np.abs(sources.mean(1)[:, None] - times.mean(1)).argmin(1)
+        grids = grids[nearest]
+        if (exact := (np.digitize(sources, edges) != np.digitize(times[nearest], edges)).any(1)).any():
+            frames = (frame for group in sources[exact] for frame in video_files.read_frames(path, group))
+            grids[exact] = self.encode(frames, view)
         return grids
 
     def is_cached(self, video: Video) -> bool:

@@ -127,6 +127,14 @@ def test_a_swap_shows_the_other_frames_and_leaves_the_cache_alone(tiny_qwen, scr
     np.testing.assert_array_equal(look(video), plain)
 
 
+def test_an_event_that_no_sampled_frame_shows_is_read_when_it_moves_onto_one(tiny_smolvlm, screens):
+    video, look = Video("v", 6, path=screens / "v0.mp4"), eyes(tiny_smolvlm, max_frames=2)
+    view = look.view(video)
+    assert view.times.ravel().tolist() == [1, 5]
+    swapped = look(video.move_event(Span(2.5, 3.5), Span(0.5, 1.5)))
+    np.testing.assert_allclose(swapped, look.encode(read_frames(video.path, [3.1, 5.1]), view), atol=1e-6)
+
+
 def test_pooling_averages_squares_and_what_the_edge_leaves_of_them(tiny_qwen, screens):
     video, pooling = Video("v", 6, path=screens / "v0.mp4"), eyes(tiny_qwen, pool=2)
     frames, view = read_frames(video.path, [0, 3]), pooling.view(video)

@@ -20,7 +20,7 @@ from tcjax.models.video_llm.attention import NOT_VIDEO, PADDING, Tokens, pad
 from tcjax.pretrained.decoder import Decoder, Heads
 
 _CHUNKS = (4, 16, 64, 256)  # the tokens of one step; the largest bounds the memory that attention takes
-_ROOM = 768  # the slots that a cache starts with beyond its prefix
+_ROOM = 256  # the slots that a cache starts with beyond its prefix
 
 Cache = tuple[Float[Array, "layers 1 slots heads depth"], Float[Array, "layers 1 slots heads depth"]]
 
