@@ -116,14 +116,14 @@ def _notes(analysis: Analysis) -> Iterator[str]:
         yield "Every head is a key head; --top-heads takes fewer."
     if np.allclose(analysis.heads.scores, 1, atol=0.02):
         yield (
-            "Every cross-modal score is 1, so their ranking means nothing: the tokens cannot attend to "
+            "Every cross-modal score is near 1, so their ranking says little: the tokens hardly attend to "
             "text, or the weights were renormalised over the video."
         )
     if len(analysis.videos) < FEWEST_VIDEOS:
         yield f"Intervals need at least {FEWEST_VIDEOS} videos."
     if relations := analysis.relations.values():
         yield "Partial r holds constant the share of the video that the true span covers."
-        yield "Intervals resample whole videos; p takes the queries for independent, as the paper does."
+        yield "Intervals resample whole videos; p takes the queries for independent."
     if any(relation.among_found for relation in relations):
         yield "Found means an IoU of at least 0.5." + (
             "" if all(r.overall for r in relations) else " No other query has answers to its probes."

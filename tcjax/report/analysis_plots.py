@@ -49,7 +49,7 @@ def analysis_plots(
             drawn["intervention"] = _intervention(analysis.intervention)
         if analysis.synthetic:
             for figure in drawn.values():
-                figure.suptitle(f"Synthetic data. {figure.get_suptitle()}", x=0.005, ha="left")
+                figure.suptitle(f"Synthetic data. {figure.get_suptitle()}".rstrip(". "), x=0.005, ha="left")
         return {stem: figures.encode(figure, file_format) for stem, figure in drawn.items()}
 
 
@@ -109,7 +109,7 @@ def _violins(relations: Mapping[str, Relation]) -> Figure:
         levels = [f"{low:g}–{high:g}".replace("0.", ".") for low, high in itertools.pairwise(edges)]
         level = np.digitize(relation.outcome, edges[1:-1])
         groups = [relation.discriminability[level == index] for index in range(len(levels))]
-        labels = [f"{label}\nn = {len(group):,}" for label, group in zip(levels, groups, strict=True)]
+        labels = [f"{label}\nn={len(group):,}" for label, group in zip(levels, groups, strict=True)]
         _draw_violins(axes, groups, labels, [GREEN if name == "order" else BLUE] * len(groups))
         axes.set(xlabel=_OUTCOMES[name], ylabel=_measure(name))
     _explain_violins(figure)
@@ -135,9 +135,8 @@ def _draw_violins(
         if len(values) < _FEWEST_FOR_A_VIOLIN or np.ptp(values) < 1e-9:
             axes.scatter(np.full(len(values), place), values, 12, colour, alpha=0.7, linewidths=0)
             continue
-        parts = axes.violinplot([values], [place], widths=0.8, showextrema=False)
-        for body in np.ravel(parts["bodies"]):
-            body.set(alpha=None, facecolor=(colour, 0.35), edgecolor=colour, linewidth=0.5)
+        axes.violinplot([values], [place], widths=0.8, showextrema=False)
+        axes.collections[-1].set(alpha=None, facecolor=(colour, 0.35), edgecolor=colour, linewidth=0.5)
         low, median, high = np.percentile(values, [25, 50, 75])
         axes.plot([place, place], [low, high], color="black", linewidth=2, solid_capstyle="butt")
         axes.plot(place, median, "o", color="black", markerfacecolor="white", markersize=4)

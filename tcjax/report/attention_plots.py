@@ -59,7 +59,8 @@ def attention_over_time(analysis: Analysis) -> Figure:
     figure = Figure((PAGE_WIDTH, 0.5 + (sum(heights) + 0.65) * len(analysis.examples)))
     rows = figure.subplots(2 * len(analysis.examples), height_ratios=heights * len(analysis.examples))
     for example, above, below in zip(analysis.examples, rows[0::2], rows[1::2], strict=True):
-        edges = np.append(example.times[:, 0], example.times[-1, 1])
+        starts, ends = example.times.T
+        edges = np.concatenate([starts[:1], (ends[:-1] + starts[1:]) / 2, ends[-1:]])
         above.sharex(below)
         _draw_mean(above, example, edges)
         _draw_heads(below, example.curves[: len(names)], names, edges)
@@ -68,11 +69,12 @@ def attention_over_time(analysis: Analysis) -> Figure:
     figure.set_layout_engine("constrained", h_pad=0.03, hspace=0)
     marks = [
         Line2D([], [], color=BLUE, label="Mean of the key heads"),
+        Patch(color=BLUE, linewidth=0, label="One head, against its own peak"),
         Patch(color=GREEN, alpha=0.25, linewidth=0, label="True span"),
     ]
     if any(example.answer for example in analysis.examples):
         marks.append(Line2D([], [], color=ORANGE, linewidth=3, label="The model's answer"))
-    figure.legend(handles=marks, loc="outside lower center", ncols=3)
+    figure.legend(handles=marks, loc="outside lower center", ncols=len(marks))
     return figure
 
 
@@ -94,7 +96,6 @@ def _draw_mean(axes: Axes, example: Example, edges: Float[np.ndarray, " edges"])
 def _draw_heads(
     axes: Axes, curves: Float[np.ndarray, "heads times"], names: list[str], edges: Float[np.ndarray, " edges"]
 ) -> None:
-    """Each head against its own peak."""
     shades = curves / curves.max(-1, keepdims=True)
     axes.pcolormesh(edges, np.arange(len(names) + 1), shades, cmap="Blues", vmin=0, vmax=1, rasterized=True)
     axes.set_yticks(np.arange(0.5, len(names)), names, fontsize=6)

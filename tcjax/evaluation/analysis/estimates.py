@@ -48,7 +48,7 @@ def enough(videos: Sequence[str]) -> bool:
 
 def mean(values: Float[ArrayLike, " samples"], videos: Sequence[str], seed: int = 0) -> Estimate:
     draws = statistics.resample({"mean": _tally(values)}, videos, seed)["mean"] / 100
-    return Estimate(float(np.mean(values)), _interval(draws, videos))
+    return Estimate(float(np.asarray(values).mean()), _interval(draws, videos))
 
 
 def paired_difference(

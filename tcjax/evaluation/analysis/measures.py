@@ -87,7 +87,7 @@ def span_target(
     """Attention spread evenly over the timestamps in `spans`; on the nearest one, if there is none."""
     shares = coverage(times, spans)
     if not shares.any():
-        shares[np.abs(np.mean(times, axis=-1) - np.reshape(spans, (-1, 2))[0].mean()).argmin()] = 1
+        shares[np.abs(np.asarray(times).mean(-1) - np.reshape(spans, (-1, 2))[0].mean()).argmin()] = 1
     return shares / shares.sum()
 
 

@@ -25,6 +25,7 @@ COUNTS = {
     "no_attention": "Queries with no attention on the video, left out",
     "uncovered": "Queries whose true span no timestamp overlaps, left out",
     "no_prediction": "Queries with no prediction, left out of the correlations",
+    "no_span": "Answers that are empty or could not be parsed, counted as misses",
 }
 """What an analysis counts, with the rule that was applied to it."""
 
@@ -105,6 +106,7 @@ class Samples:
             sample = Sample(query, prediction, attention.times, scores, inside, chance)
             self.queries.append(_with_outcome(sample, prediction, duration) if prediction else sample)
             self.counts["no_prediction"] += prediction is None
+            self.counts["no_span"] += prediction is not None and not prediction.grounding.moments
 
     def _add_order(
         self, source: Source, video: str, queries: Sequence[Query], predictions: Sequence[Prediction | None]

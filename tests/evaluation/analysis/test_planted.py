@@ -8,7 +8,7 @@ import pytest
 from tcjax import InputError
 from tcjax.evaluation import evaluate
 from tcjax.evaluation.analysis import analyze
-from tcjax.timeline import Attention, Span
+from tcjax.timeline import Attention, Grounding, Span
 
 FOCUS = np.arange(0.025, 1, 0.05)
 
@@ -122,6 +122,17 @@ def test_queries_that_cannot_be_measured_are_counted(planted, planted_data):
     )
     assert result["queries"] == 37
     assert result["counts"] == dict.fromkeys(result["counts"], 0) | {"unlabelled": 2, "uncovered": 1}
+
+
+def test_answers_without_a_span_are_counted_lest_they_pass_for_steady_ones(planted, planted_data):
+    class Mute(planted):
+        def _answer(self, row):
+            return Grounding([], text="I cannot tell.")
+
+    result = analyze(Mute(), *planted_data, alphas=[1], order=False)
+    assert result["counts"]["no_span"] == 40
+    assert result["oracle_intervention"]["points"][0]["moved"]["value"] == 0
+    assert result["correlations"]["iou"]["all"]["r"] is None
 
 
 @pytest.mark.parametrize(
