@@ -50,10 +50,10 @@ def test_attention_is_in_seconds_and_without_padding(model, video):
 def test_an_intervention_reaches_its_own_sentence_and_heads_alone(model, video):
     elsewhere = np.eye(12)[9]
     idle = [Intervention(BOTH_HEADS, 0, elsewhere), Intervention(~BOTH_HEADS, 1, elsewhere)]
-    *untouched, redirected = model.ground_redirected(
+    plain, *untouched, redirected = model.ground_redirected(
         video, SENTENCES[:1] * 11, [*idle * 5, Intervention(BOTH_HEADS, 1, elsewhere)]
     )
-    [plain] = model.ground(video, SENTENCES[:1])
+    assert plain.moments[0].span == pytest.approx(LAMPS["red"], abs=3)
     for found in untouched:
         np.testing.assert_allclose(found.moments[0], plain.moments[0], atol=1e-4)
     assert abs(redirected.moments[0].score - plain.moments[0].score) > 1e-3
