@@ -3,18 +3,16 @@
 Each kind of model is imported only once it is known to be wanted.
 """
 
-import re
 from pathlib import Path
 
 from tcjax.data import fields, storage
-from tcjax.data.files import file_errors
 from tcjax.errors import InputError
+from tcjax.loading import sources
 from tcjax.loading.feature_kind import FeatureKind
 from tcjax.loading.loaded import LoadedModel
 
 __all__ = ["LoadedModel", "load"]
 
-_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 _VIDEO_LLMS = ("smolvlm", "qwen2_5_vl")
 
 
@@ -32,9 +30,9 @@ def load(
     """
     if run_or_name is None:
         loaded = _zero_shot(None, clip_seconds)
-    elif storage.is_remote(run_or_name) or _holds_run(Path(run_or_name)):
+    elif sources.holds_run(run_or_name):
         loaded = _run(run_or_name, clip_seconds)
-    elif (kind := _model_type(str(run_or_name))) == "siglip":
+    elif (kind := _model_type(run_or_name)) == "siglip":
         loaded = _zero_shot(str(run_or_name), clip_seconds)
     elif kind in _VIDEO_LLMS:
         from tcjax.models.video_llm import load_video_llm
@@ -50,31 +48,10 @@ def load(
     return loaded if max_frames is None else loaded.resampled(max_frames)
 
 
-def _holds_run(path: Path) -> bool:
-    with file_errors(path):
-        return (path / "run.json").exists()
+def _model_type(name: str | Path) -> object:
+    from tcjax.pretrained.hub import read_json
 
-
-def _model_type(name: str) -> object:
-    """Only what could be a name on the hub is looked for there, so a slip in a path is reported as one."""
-    from tcjax.pretrained import hub
-
-    path = Path(name)
-    if path.is_dir():
-        if not (path / "config.json").is_file():
-            raise InputError(f"{name}: not a run folder or a model, as it has no run.json or config.json")
-    elif path.exists():
-        raise InputError(f"{name}: this is a file; name the folder of a run or a model")
-    elif not _HUB_NAME.fullmatch(name) or path.parent.is_dir() or path.parent.name == "runs":
-        runs = sorted(str(file.parent) for file in path.parent.glob("*/run.json"))
-        raise InputError(f"{name}: no such folder" + (f"; beside it are {fields.some(runs)}" if runs else ""))
-    else:
-        try:
-            path = hub.model_folder(name, ["config.json"])
-        except InputError as error:
-            cause = str(error.__cause__ or error).strip().partition("\n")[0]
-            raise InputError(f"{name}: no such folder, nor a model that the hub gives ({cause})") from error
-    return hub.read_json(path / "config.json").get("model_type")
+    return read_json(sources.settings_file(name, "config.json")).get("model_type")
 
 
 def _zero_shot(name: str | None, clip_seconds: float | None) -> LoadedModel:

@@ -1,19 +1,46 @@
-"""Puts an ordered list of steps on the timeline with soft-DTW."""
+"""Puts an ordered list of steps on the timeline, in seconds, with soft-DTW that may drop rows and steps."""
+
+from collections.abc import Callable, Sequence
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
+from numpy.typing import ArrayLike
 
-from tcjax import ops
+from tcjax.models.answering import row_edges
+from tcjax.models.ordering import Gains, place_steps
+from tcjax.timeline import Grounding, Moment, Video
 
-_BACKGROUND = 0.3  # a clip joins a step when its relevance exceeds this share of the step's best
-_GAMMA = 0.05
+# To drop a step costs a little less than its log-odds, which count only against it: that a step happens
+# somewhere is no reason to keep it where it is not seen.
+_DISCOUNT, _MOST_DROP_COST = 0.5, -1.0
 
 
-def align_steps(relevance: Float[np.ndarray, "steps clips"]) -> Int[np.ndarray, "steps 2"]:
-    """Each step's first clip and the clip after its last. Neighbours may share the clip where they meet."""
-    # Soft-DTW visits every row, so a row of free background stands before, between and after the steps.
-    cost = np.zeros((2 * len(relevance) + 1, relevance.shape[1]), np.float32)
-    cost[1::2] = _BACKGROUND - relevance / relevance.max(-1, keepdims=True).clip(1e-30)
-    expected = np.asarray(ops.soft_dtw_alignment(cost, gamma=_GAMMA))[1::2]
-    visited = expected >= expected.max(-1, keepdims=True) / 2
-    return np.stack([visited.argmax(-1), visited.shape[1] - visited[:, ::-1].argmax(-1)], axis=-1)
+def align_steps(
+    video: Video,
+    gains: Gains,
+    log_odds: ArrayLike,
+    relevance: Sequence[Float[np.ndarray, " rows"]],
+    score: Callable[[int, slice], float],
+    *,
+    gap_cost: float,
+) -> list[Grounding]:
+    """One moment for each step. That of a dropped step lies between its neighbours, and may be empty.
+
+    Args:
+        gains: The log-odds that a row shows a step rather than background.
+        log_odds: That each step happens anywhere in the video.
+        score: Of a step, by its index, on some rows.
+        gap_cost: What a stretch of background costs, so that a few poor frames stay with their step.
+    """
+    spans, kept = place_steps(gains, np.minimum(np.subtract(log_odds, _DISCOUNT), _MOST_DROP_COST), gap_cost)
+    # Parts of a row are parts of the time that it covers, which for the last row may be less.
+    edges = row_edges(video)
+    seconds = np.interp(spans, np.arange(len(edges)), edges).tolist()
+    scores = [
+        score(step, slice(int(start), int(np.ceil(end)))) if end > start else 0.0
+        for step, (start, end) in enumerate(spans)
+    ]
+    return [
+        Grounding([Moment(start, end, value)], curve, probability=chance)
+        for (start, end), value, curve, chance in zip(seconds, scores, relevance, kept.tolist(), strict=True)
+    ]

@@ -11,8 +11,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from tcjax.data.example import Encoder, pad_rows
-from tcjax.errors import InputError
 from tcjax.models.alignment import align_steps
+from tcjax.models.answering import checked_rows, sigmoid, verdicts
 from tcjax.models.attention import Redirection
 from tcjax.models.compiling import jit_model
 from tcjax.models.grounder import Clips, Grounder
@@ -20,7 +20,6 @@ from tcjax.models.key_times import key_times, padded_redirection
 from tcjax.models.span_head import elect
 from tcjax.timeline import (
     Attention,
-    EventQuestion,
     Grounding,
     Intervention,
     Moment,
@@ -33,6 +32,7 @@ from tcjax.timeline import (
 
 _SENTENCES_PER_CALL = 8
 _MOMENTS = 10
+_BACKGROUND, _FAINT, _GAP_COST = 0.15, 0.05, 2.0  # chosen, as `_presence` was, on the cooking validation set
 
 
 class Predictor:
@@ -52,35 +52,29 @@ class Predictor:
 
     def verify(self, video: Video, questions: Sequence[Question]) -> list[Verdict]:
         """Reads each question's structure: a negation flips the answer, and an order is two groundings."""
-        within = [question for question in questions if not isinstance(question, OrderQuestion)]
-        texts = [q.sentence if isinstance(q, EventQuestion) else q.question for q in within]
-        happens = iter(self._happens(video, texts, [question.span for question in within]))
-        ordered = [s for q in questions if isinstance(q, OrderQuestion) for s in (q.first, q.second)]
-        ordered = list(dict.fromkeys(ordered))
-        found = dict(zip(ordered, self.ground(video, ordered) if ordered else [], strict=True))
-
-        def probability(question: Question) -> float:
-            if isinstance(question, OrderQuestion):
-                earlier = _chance_earlier(found[question.first].moments, found[question.second].moments)
-                return earlier if question.asks_if_earlier else 1 - earlier
-            negated = isinstance(question, EventQuestion) and question.negated
-            return 1 - next(happens) if negated else next(happens)
-
-        return [Verdict(p > 0.5, p) for p in map(probability, questions)]
+        return verdicts(video, questions, self._happens, self.ground)
 
     def align(self, video: Video, steps: Sequence[str]) -> list[Grounding]:
-        """One span for each step, in the order given, with room for background between them.
+        """One span for each step, in order, with background between them. A skipped step is not `present`.
 
-        Every step gets a span, whether it happens or not; its score is its mean relevance there.
+        A step's score is its mean relevance in its span.
         """
-        relevance = [np.asarray(grounding.relevance) for grounding in self.ground(video, steps)]
-        if not relevance:
+        if not (found := self.ground(video, steps)):
             return []
-        aligned = []
-        for (first, last), curve in zip(align_steps(np.stack(relevance)).tolist(), relevance, strict=True):
-            start, end = (min(row * video.row_seconds, video.duration) for row in (first, last))
-            aligned.append(Grounding([Moment(start, end, float(curve[first:last].mean()))], curve))
-        return aligned
+        relevance = [np.asarray(grounding.relevance) for grounding in found]
+        # A row joins a step when its relevance exceeds a share of the step's best, unless even that is faint.
+        shares = np.stack([curve / max(curve.max(), _FAINT) for curve in relevance])
+        return align_steps(
+            video,
+            np.log(shares.clip(0.02) / _BACKGROUND),
+            _log_odds([grounding.probability for grounding in found]),
+            relevance,
+            lambda step, rows: float(relevance[step][rows].mean()),
+            gap_cost=_GAP_COST,
+        )
+
+    def check_sentences(self, sentences: Sequence[str]) -> None:
+        self._encoder.encode(sentences)
 
     def attend(self, video: Video, sentences: Sequence[str]) -> list[Attention]:
         """The one layer of text-to-video attention, in which a timestamp is a few rows."""
@@ -116,17 +110,13 @@ class Predictor:
                 shape = len(tokens), self._grounder.config.heads, len(clips.mask)
                 redirect = padded_redirection(interventions[chunk], video, *shape)
             found = jax.device_get(_ground(self._grounder, self._variables, clips, tokens, mask, redirect))
-            for _, spans, scores, relevance in zip(sentences[chunk], *found, strict=False):
+            for _, spans, scores, happens, relevance in zip(sentences[chunk], *found, strict=False):
                 seconds = np.clip(spans.astype(np.float64) * video.row_seconds, 0, video.duration)
-                groundings.append(Grounding(_ranked(seconds, scores), relevance[:rows]))
+                chance = _presence(happens[scores.argmax()], relevance[:rows])
+                groundings.append(Grounding(_ranked(seconds, scores), relevance[:rows], probability=chance))
         return groundings
 
     def _happens(self, video: Video, texts: Sequence[str], spans: Sequence[Sequence[float]]) -> list[float]:
-        for start, end in spans:
-            if not (start <= end and start <= video.duration and end >= 0):
-                raise InputError(
-                    f"video {video.id!r} lasts {video.duration:g} s and has no span {start:g} to {end:g}"
-                )
         clips, chances = self._encode_video(video), []
         for chunk, tokens, mask in self._chunks(texts):
             block = np.zeros((_SENTENCES_PER_CALL, 2), np.float32)
@@ -135,14 +125,7 @@ class Predictor:
         return chances[: len(texts)]
 
     def _encode_video(self, video: Video) -> Clips:
-        shape = np.shape(video.features) if video.features is not None else None
-        if shape is None or len(shape) != 2 or not shape[0] or shape[1] != self._width:
-            raise InputError(
-                f"video {video.id!r}: the model needs features [clips, {self._width}], not {shape}"
-            )
-        rows = np.asarray(video.features, np.float32)
-        if len(bad := np.flatnonzero(~np.isfinite(rows).all(1))):
-            raise InputError(f"video {video.id!r}: feature row {bad[0]} holds NaN or infinity")
+        rows = checked_rows(video, self._width)
         features, mask = pad_rows([rows], 1, _padded(len(rows), least=64))
         return _encode_video(self._grounder, self._variables, features[0], mask[0])
 
@@ -177,10 +160,14 @@ def _ranked(spans: Float[np.ndarray, "moments 2"], scores: Float[np.ndarray, " m
     return moments
 
 
-def _chance_earlier(first: Sequence[Moment], second: Sequence[Moment]) -> float:
-    pairs = [(a.score * b.score, np.sign(sum(b.span) - sum(a.span))) for a in first for b in second]
-    total = sum(weight for weight, _ in pairs)
-    return float(0.5 + sum(weight * sign for weight, sign in pairs) / (2 * total)) if total else 0.5
+def _presence(happens: float, relevance: Float[np.ndarray, " rows"]) -> float:
+    """Joins the reader's logit for the best span with the relevance of the best row."""
+    return float(sigmoid(0.5 * happens + 0.8 * _log_odds(relevance.max()) + 2))
+
+
+def _log_odds(chances: Any) -> np.ndarray:
+    chances = np.clip(np.asarray(chances, np.float64), 1e-9, 1 - 1e-9)
+    return np.log(chances / (1 - chances))
 
 
 def _compiled(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -210,14 +197,16 @@ def _ground(
     tokens: Float[Array, "n tokens width"],
     mask: Bool[Array, "n tokens"],
     redirect: Redirection | None,
-) -> tuple[Float[Array, "n moments 2"], Float[Array, "n moments"], Float[Array, "n clips"]]:
+) -> tuple[
+    Float[Array, "n moments 2"], Float[Array, "n moments"], Float[Array, "n moments"], Float[Array, "n clips"]
+]:
     text = model.encode_text(tokens, mask)
     proposals, _ = model.propose(clips, text, redirect=redirect)
     spans, support = jax.vmap(functools.partial(elect, count=_MOMENTS))(proposals.spans, proposals.logits)
     reading = jax.vmap(lambda spans: model.read(clips, text, spans), 1, 1)(spans)
     refined = jnp.where(reading.spans[..., 1:] > reading.spans[..., :1], reading.spans, spans)
     scores = support * jax.nn.sigmoid(reading.quality) ** 0.5
-    return (spans + refined) / 2, scores, jax.nn.sigmoid(clips.relevance(text))
+    return (spans + refined) / 2, scores, reading.happens, jax.nn.sigmoid(clips.relevance(text))
 
 
 @_compiled

@@ -85,6 +85,20 @@ def test_alignment_tells_repeats_apart(model, lamp_features):
     assert np.all(iou([step.moments[0].span for step in steps], [(4, 16), (24, 40), (60, 80)]) > 0.6)
 
 
+def test_a_step_that_never_happens_is_dropped(model, video):
+    steps = [SENTENCES[0], "the white lamp", *SENTENCES[1:]]
+    for found in (model.ground(video, steps), aligned := model.align(video, steps)):
+        assert [step.present for step in found] == [True, False, True, True]
+    assert np.all(np.diff(np.ravel([step.moments[0].span for step in aligned])) >= 0)
+
+
+def test_more_steps_than_rows(model, lamp_features):
+    video = Video("short", 3.1, lamp_features(2, {"red": (0, 3.1)}), clip_seconds=2)
+    times = np.ravel([step.moments[0].span for step in model.align(video, SENTENCES * 2)])
+    assert len(times) == 12
+    assert np.all(np.diff([0, *times, 3.1]) >= 0)
+
+
 def test_nothing_asked(model, video):
     assert model.ground(video, []) == model.verify(video, []) == model.align(video, []) == []
 

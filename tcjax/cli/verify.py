@@ -1,0 +1,78 @@
+"""Checks whether a sentence happens within a span of a video, or else anywhere in it.
+
+examples:
+  tcjax verify holiday.mp4 "a dog runs into the sea" 12.5 20
+  tcjax verify holiday.mp4 "fireworks at night" 1:05 1:20 --json
+"""
+
+import argparse
+import re
+from collections.abc import Sequence
+
+from tcjax.cli import answers, arguments
+from tcjax.errors import InputError
+from tcjax.report.document import Document
+from tcjax.report.spans import during
+from tcjax.timeline import EventQuestion, Grounding, Moment, Span
+
+_TIME = re.compile(r"(?:(?:(\d+):)?(\d+):(?=[0-5]\d(?!\d)))?(\d+\.?\d*|\.\d+)s?", re.ASCII)
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    from tcjax.loading.feature_kind import check_source
+
+    options = _parse(argv)
+    if options.start is not None and (duration := check_source(options.video)):
+        _span(options, duration)
+    model, video = answers.open_video(options, [options.sentence])
+    span = _span(options, video.duration)
+    [verdict] = model.verify(video, [EventQuestion(options.sentence, span)])
+
+    status = {True: "yes", False: "no", None: "no clear answer"}[verdict.yes]
+    chance = "" if verdict.probability is None else f" (probability of yes: {verdict.probability:.2f})"
+    notes = [f'"{options.sentence}" within {during(span)}: {status}{chance}']
+    notes += [] if verdict.text is None else [f"It said: {verdict.text}"]
+    result = {"sentence": options.sentence, "start": span.start, "end": span.end, "present": verdict.yes}
+    result |= answers.details(verdict.probability, verdict.text)
+    try:
+        answers.show(options, result, Document(answers.heading(model, video), [], notes))
+    finally:
+        if options.html:
+            score = float(bool(verdict.yes)) if verdict.probability is None else verdict.probability
+            curve = model.ground(video, [options.sentence])[0].relevance if model.features else None
+            shown = Grounding([Moment(*span, score)], curve, verdict.text, score)
+            answers.write_page(options.html, model, video, [(options.sentence, shown, status)])
+
+
+def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = arguments.Parser("verify", __doc__)
+    answers.add_video_argument(parser)
+    parser.add_argument("sentence", metavar="SENTENCE")
+    parser.add_argument("start", type=_time, nargs="?", metavar="START", help="in seconds, or as 1:05")
+    parser.add_argument("end", type=_time, nargs="?", metavar="END")
+    answers.add_options(parser)
+    options = parser.parse_intermixed_args(argv)
+    if options.start is not None and options.end is None:
+        parser.error("give both START and END, or neither")
+    if options.start is not None and options.end <= options.start:
+        parser.error(f"the span must end after it starts, but it is {options.start:g} to {options.end:g} s")
+    arguments.check_outputs([options.html], [options.video])
+    return options
+
+
+def _time(text: str) -> float:
+    if not (found := _TIME.fullmatch(text.strip())):
+        raise argparse.ArgumentTypeError(f"expected a time such as 65.5 or 1:05.5, found {text!r}")
+    hours, minutes, seconds = (float(part or 0) for part in found.groups())
+    return 3600 * hours + 60 * minutes + seconds
+
+
+def _span(options: argparse.Namespace, duration: float) -> Span:
+    """An end that is only rounded up, as players show it, stands for the end of the video."""
+    if options.start is None:
+        return Span(0.0, duration)
+    if options.start >= duration or options.end > duration + 1:
+        raise InputError(
+            f"{options.video} lasts {duration:g} s and has no span {options.start:g} to {options.end:g}"
+        )
+    return Span(options.start, min(options.end, duration))

@@ -1,0 +1,84 @@
+"""Answers about a video from SigLIP alone, which compares single frames with sentences."""
+
+import itertools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tcjax.models.alignment import align_steps
+from tcjax.models.answering import checked_rows, row_edges, sigmoid, verdicts
+from tcjax.models.evidence import Looks, step_gains
+from tcjax.models.text_directions import TextDirections
+from tcjax.timeline import Grounding, Moment, Question, Span, Verdict, Video
+
+if TYPE_CHECKING:
+    from tcjax.pretrained.siglip_encoder import SiglipEncoder
+
+_MOMENTS = 10
+_GAP_COST = 6.0
+_SLACK_SECONDS, _SLACK_SHARE = 0.5, 0.15  # at each end of a span to verify, which is seldom exact
+
+
+class ZeroShot:
+    """Grounds, verifies and aligns sentences in a video's SigLIP features.
+
+    A score is the probability that the sentence happens there. Sentences affect each other only as steps.
+    """
+
+    def __init__(self, encoder: "SiglipEncoder") -> None:
+        self._encoder, self._directions = encoder, TextDirections(encoder)
+
+    @property
+    def fingerprint(self) -> str:
+        return self._encoder.name
+
+    def check_sentences(self, sentences: Sequence[str]) -> None:
+        self._encoder.tokenize(sentences)
+
+    def ground(self, video: Video, sentences: Sequence[str]) -> list[Grounding]:
+        """Up to ten disjoint spans for each sentence, best first."""
+        looks, edges, groundings = self._looks(video), row_edges(video), []
+        for evidence in map(looks.evidence, self._directions(sentences)):
+            moments = [
+                Moment(float(edges[start]), float(edges[end]), float(sigmoid(odds)))
+                for start, end, odds in itertools.islice(looks.spans(evidence), _MOMENTS)
+            ]
+            relevance = sigmoid(looks.log_odds(evidence.mean))
+            groundings.append(Grounding(moments, relevance, probability=moments[0].score))
+        return groundings
+
+    def verify(self, video: Video, questions: Sequence[Question]) -> list[Verdict]:
+        """A sentence happens within a span if it is present in that part of the video, taken alone."""
+        return verdicts(video, questions, self._happens, self.ground)
+
+    def align(self, video: Video, steps: Sequence[str]) -> list[Grounding]:
+        """One span for each step, in order, with background between them. A skipped step is not `present`."""
+        looks = self._looks(video)
+        if not (evidence := [looks.evidence(direction) for direction in self._directions(steps)]):
+            return []
+        odds = [looks.log_odds(step.peak) for step in evidence]
+        return align_steps(
+            video,
+            np.stack([step_gains(step) for step in evidence]) * min(2 * video.row_seconds, 1),
+            np.max(odds, axis=1),
+            [sigmoid(looks.log_odds(step.mean)) for step in evidence],
+            lambda step, rows: float(sigmoid(odds[step][rows].max())),
+            gap_cost=_GAP_COST,
+        )
+
+    def _happens(self, video: Video, texts: Sequence[str], spans: Sequence[Span]) -> list[float]:
+        rows, chances = checked_rows(video, self._encoder.width), []
+        middles = np.convolve(row_edges(video), [0.5, 0.5], mode="valid")
+        for direction, (start, end) in zip(self._directions(texts), spans, strict=True):
+            slack = min(_SLACK_SECONDS, _SLACK_SHARE * (end - start))
+            within = (middles >= start + slack * (start > 0)) & (
+                middles <= end - slack * (end < video.duration)
+            )
+            within[np.abs(middles - (start + end) / 2).argmin()] = True
+            looks = Looks(rows[within], video.row_seconds)
+            chances.append(float(sigmoid(looks.log_odds(looks.evidence(direction).peak.max()))))
+        return chances
+
+    def _looks(self, video: Video) -> Looks:
+        return Looks(checked_rows(video, self._encoder.width), video.row_seconds)

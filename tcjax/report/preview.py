@@ -1,0 +1,89 @@
+"""A video as a page can hold it: the file, if it is small and browsers play it, or else a small copy."""
+
+import io
+import logging
+import math
+from fractions import Fraction
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from tcjax.data.digests import digest, file_digest
+from tcjax.data.files import file_errors
+from tcjax.data.video_files import Frame, frames_at, probe
+from tcjax.data.video_index import opened, read_index
+from tcjax.data.video_writer import write_video
+from tcjax.report.markup import data_url
+from tcjax.runtime import cache_folder
+
+MAX_BYTES = 32 << 20
+
+_CODECS = {"video/mp4": ("h264",), "video/webm": ("vp8", "vp9")}
+_COPY_FRAMES, _COPY_FPS, _COPY_PIXELS = 1500, 15, 480
+_STILLS, _STILL_PIXELS = 12, 128
+
+_logger = logging.getLogger(__name__)
+
+
+class Preview(NamedTuple):
+    """Data URLs of the video and of evenly spread stills, and what the reader should know about a copy."""
+
+    video: str
+    stills: list[str]
+    note: str | None
+
+
+def preview(path: Path) -> Preview:
+    media_type, note = _media_type(path), None
+    if media_type is None or path.stat().st_size > MAX_BYTES:
+        reason = "is too large to embed" if media_type else "is in a form that not every browser plays"
+        path, media_type = _small_copy(path), "video/mp4"
+        note = (
+            f"The video {reason}, so this is a small, silent copy at {probe(path).fps:.3g} frames a second."
+        )
+    times = (np.arange(_STILLS) + 0.5) * read_index(path).duration / _STILLS
+    with file_errors(path):
+        return Preview(data_url(media_type, path.read_bytes()), [*map(_still, frames_at(path, times))], note)
+
+
+def picture_url(picture: Image.Image, kind: str) -> str:
+    picture.save(content := io.BytesIO(), kind)
+    return data_url(f"image/{kind}", content.getvalue())
+
+
+def _media_type(path: Path) -> str | None:
+    """None unless browsers play the file, and on the same clock as the answers."""
+    index = read_index(path)
+    with opened(path) as container:
+        stream, *others = container.streams.video
+        if others or abs(index.origin) > 0.05 or stream.codec_context.pix_fmt not in ("yuv420p", "yuvj420p"):
+            return None
+        form = container.format.name.partition(",")[0], path.suffix.lower()
+        media_type = {("mov", ".mp4"): "video/mp4", ("matroska", ".webm"): "video/webm"}.get(form, "")
+        return (
+            media_type if stream.codec_context.codec.canonical_name in _CODECS.get(media_type, ()) else None
+        )
+
+
+def _small_copy(path: Path) -> Path:
+    key = digest(file_digest(path), _COPY_FRAMES, _COPY_FPS, _COPY_PIXELS)
+    copy = cache_folder() / "previews" / f"{key}.mp4"
+    if not copy.is_file():
+        _logger.info("Making a small copy of the video for the page")
+        info = probe(path)
+        fps = Fraction(min(info.fps, _COPY_FPS, _COPY_FRAMES / info.duration)).limit_denominator(1000)
+        times = (np.arange(math.ceil(info.duration * fps)) + 0.5) / float(fps)
+        write_video(copy, (np.asarray(_within(frame, _COPY_PIXELS)) for frame in frames_at(path, times)), fps)
+    return copy
+
+
+def _still(frame: Frame) -> str:
+    return picture_url(_within(frame, _STILL_PIXELS), "jpeg")
+
+
+def _within(frame: Frame, pixels: int) -> Image.Image:
+    picture = Image.fromarray(frame)
+    picture.thumbnail((pixels, pixels))
+    return picture

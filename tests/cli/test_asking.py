@@ -1,0 +1,154 @@
+"""`ground`, `verify`, `align` and `search`, on real video files."""
+
+import json
+import wave
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from PIL import Image, ImageDraw
+
+from tcjax.cli import main
+from tcjax.data.timed_text import read_cues
+from tcjax.data.video_writer import write_video
+from tcjax.evaluation.asking import TextModel
+from tcjax.pretrained.siglip_encoder import SiglipEncoder
+from tcjax.timeline import iou
+from tests.colours import colours, write_colours  # noqa: F401
+
+VIDEO = "vidéo à moi.mp4"
+
+
+@pytest.fixture
+def tcjax(colours, capsys):  # noqa: F811
+    write_colours(Path(VIDEO), ("grey", 9), ("red", 3), ("blue", 4), ("grey", 1), ("red", 2))
+    Path("steps.txt").write_text("1. <b>red</b>\n2. yellow\n3. blue\n")
+
+    def run(*words, status=0, model=colours):
+        assert main([*words, "--run", model]) == status
+        out, err = capsys.readouterr()
+        return SimpleNamespace(out=json.loads(out) if "--json" in words and out else out, err=err)
+
+    return run
+
+
+def brief(entries):
+    return [(entry["start"], entry["end"], entry["present"]) for entry in entries]
+
+
+def test_ground(tcjax, monkeypatch):
+    blue, red, yellow = tcjax("ground", VIDEO, "blue", "--json", "red", "yellow").out
+    assert list(blue) == ["sentence", "start", "end", "score", "present", "alternatives", "probability"]
+    assert brief([blue]) == [(12, 16, True)]
+    assert {(span["start"], span["end"]) for span in (red, red["alternatives"][0])} == {(9, 12), (17, 19)}
+    assert not yellow["present"]
+    assert 0 <= yellow["start"] < yellow["end"] <= 19
+
+    monkeypatch.setattr(SiglipEncoder, "image_stream", lambda self: pytest.fail("it encoded the video again"))
+    table = tcjax("ground", VIDEO, "[bold]blue\x1b", "yellow", "--top", "1").out.splitlines()
+    assert table[-2].split()[:3] == ["[bold]blue\\x1b", "0:12.0", "0:16.0"]
+    assert "seems absent" in table[-1]
+
+
+def test_verify(tcjax):
+    assert "within 0:12.0–0:16.0: yes" in tcjax("verify", VIDEO, "blue", "0:12", "16s").out
+    assert brief([tcjax("verify", VIDEO, "blue", "0", "11", "--json").out]) == [(0, 11, False)]
+    assert brief([tcjax("verify", VIDEO, "blue", "--json", "--html", "page.html").out]) == [(0, 19, True)]
+    assert "<svg" in Path("page.html").read_text()
+
+
+def test_align_writes_the_steps_that_happen(tcjax):
+    files = ["--vtt", "a.vtt", "--srt", "a.srt", "--chapters", "a.txt"]
+    steps = tcjax("align", VIDEO, "steps.txt", "--json", *files).out
+    assert brief(steps) == [(9, 12, True), (12, 12, False), (12, 16, True)]
+    assert read_cues("a.vtt") == read_cues("a.srt") == [(9, 12, "<b>red</b>"), (12, 16, "blue")]
+    assert Path("a.txt").read_text() == "0:00 Start\n0:09 <b>red</b>\n0:12 blue\n"
+    assert "not found" in tcjax("align", VIDEO, "steps.txt").out
+
+
+def test_search_minds_order_not_length_and_goes_on_past_a_broken_file(tcjax):
+    Path("all/deep").mkdir(parents=True)
+    write_colours(Path("all/backwards.mp4"), ("blue", 9), ("red", 9))
+    write_colours(Path("all/deep/long.mp4"), ("grey", 50), ("red", 2), ("grey", 9), ("blue", 2), fps=2)
+    write_colours(Path("all/short.mp4"), ("red", 2), ("blue", 2))
+    write_colours(Path("all/other.mp4"), ("green", 1))
+    Path("all/broken.mp4").write_bytes(Path(VIDEO).read_bytes()[:2000])
+    result = tcjax("search", "all", "It is red. Then blue.", "--json", "--html", "best.html")
+    assert [Path(match["video"]).stem for match in result.out] == ["short", "long", "backwards", "other"]
+    assert result.out[1]["cost"] < 0.05 < 1 < result.out[2]["cost"]
+    assert brief(result.out[1]["moments"]) == [(50, 52, True), (61, 63, True)]
+    assert "warning: all/broken.mp4: the video is cut short" in result.err
+    assert "<h1>short.mp4</h1>" in Path("best.html").read_text()
+    table = tcjax("search", "all", "green", "--top", "1").out
+    assert "1 could not be read" in table
+    assert table.splitlines()[-1].split()[:3] == ["other.mp4", "0:00.0", "0:01.0"]
+
+
+def test_a_model_that_answers_in_words(tcjax, monkeypatch):
+    def answer(video, prompt):
+        assert (video.path.name, video.duration, video.features) == (VIDEO, 19, None)
+        return "From 9 to 12 seconds." if "red" in prompt and "yes or no" not in prompt else "Who knows"
+
+    Path("llm").mkdir()
+    Path("llm/config.json").write_text('{"model_type": "qwen2_5_vl"}')
+    monkeypatch.setattr("tcjax.models.video_llm.load_video_llm", lambda name: TextModel(answer))
+    found = tcjax("ground", VIDEO, "red", "blue", "--json", "--html", "page.html", model="llm").out
+    assert (brief(found), found[1]["text"]) == ([(9, 12, True), (0, 0, False)], "Who knows")
+    assert "<q>Who knows</q>" in Path("page.html").read_text()
+    steps = tcjax("align", VIDEO, "steps.txt", "--json", "--html", "page.html", model="llm").out
+    assert brief(steps) == [(9, 12, True), (12, 12, False), (12, 12, False)]
+    assert "no clear answer" in tcjax("verify", VIDEO, "red", "1", "2", model="llm").out
+
+
+def test_a_real_video_llm_goes_through_ground(tcjax, tiny_smolvlm):
+    [entry] = tcjax("ground", VIDEO, "red", "--json", "--max-frames", "2", model=str(tiny_smolvlm)).out
+    assert isinstance(entry["text"], str)
+    assert entry["probability"] is None
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["ground", "absent.mp4", "red"], "absent.mp4: No such file"),
+        (["ground", "steps.txt", "red"], "steps.txt: not a video file"),
+        (["ground", "sound.wav", "red"], "sound.wav: the file holds only audio"),
+        (["ground", "half.mp4", "red"], "half.mp4: the video is cut short"),
+        (["ground", VIDEO, "red", " "], "sentence 2: expected text, found a blank"),
+        (["ground", VIDEO, "red", "--html", VIDEO], "already reads or writes this file"),
+        (["ground", VIDEO, "red", "--clip-seconds", "0"], "clip_seconds must be above 0"),
+        (["verify", VIDEO, "red", "30", "40"], "lasts 19 s and has no span 30 to 40"),
+        (["verify", VIDEO, "red", "5", "2"], "must end after it starts"),
+        (["verify", VIDEO, "red", "5"], "give both START and END"),
+        (["verify", VIDEO, "red", "1:75", "200"], "expected a time"),
+        (["align", VIDEO, "steps.txt", "--chapters", "steps.txt"], "already reads or writes this file"),
+        (["search", "absent", "red"], "absent: No such file"),
+    ],
+)
+def test_bad_input_is_refused_before_any_encoding(tcjax, monkeypatch, words, message):
+    monkeypatch.setattr(SiglipEncoder, "image_stream", lambda self: pytest.fail("it began to encode"))
+    Path("half.mp4").write_bytes(Path(VIDEO).read_bytes()[:-200])
+    with wave.open("sound.wav", "wb") as sound:
+        sound.setparams((1, 2, 8000, 0, "NONE", ""))
+        sound.writeframes(bytes(16000))
+    [line] = tcjax(*words, status=2).err.splitlines()
+    assert message in line
+
+
+@pytest.mark.reference
+def test_the_default_model_finds_drawn_shapes(tmp_path, capsys):
+    def frames(shape, colour, seconds):
+        picture = Image.new("RGB", (224, 224), "white")
+        getattr(ImageDraw.Draw(picture), shape)((50, 50, 174, 174), colour)
+        return [np.asarray(picture)] * round(5 * seconds)
+
+    shown = (
+        frames("rectangle", "red", 3.2) + frames("ellipse", "blue", 4.2) + frames("rectangle", "green", 2.6)
+    )
+    write_video(path := tmp_path / "shapes.mp4", shown, 5)
+    (tmp_path / "steps").write_text("\n".join(steps := ["a red square", "a dog on a beach", "a blue circle"]))
+    for command in (["ground", str(path), *steps], ["align", str(path), str(tmp_path / "steps")]):
+        assert main([*command, "--json"]) == 0
+        red, dog, blue = brief(json.loads(capsys.readouterr().out))
+        assert (red[2], dog[2], blue[2]) == (True, False, True)
+        assert np.all(iou([red[:2], blue[:2]], [(0, 3.2), (3.2, 7.4)]) > 0.8)

@@ -1,0 +1,47 @@
+import pytest
+
+from tcjax.data.steps import read_steps, split_sentences
+from tcjax.errors import InputError
+
+STEPS = ["Add 1.5 cups of crème", "2 eggs go in"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("plain.txt", "{}\n{}".format(*STEPS).encode()),
+        ("numbered.txt", "1. {}\r\n\r\n 2) {} \r\n".format(*STEPS).encode("utf-8-sig")),
+        ("bullets.md", "- [ ] {}\nStep 2: {}\n".format(*STEPS).encode("utf-16")),
+        ("list.json", '["{}", "{}"]'.format(*STEPS).encode()),
+        ("old.srt", "1\n0:01 --> 0:02\n{}\n\n2\n0:03 --> 0:04\n{}\n".format(*STEPS).encode()),
+    ],
+)
+def test_the_forms_of_a_list(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content)
+    assert read_steps(tmp_path / name) == STEPS
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (" \n", "is empty"),
+        ("[]", "found 0"),
+        ('["a", 2]', "entry 2: expected text"),
+        ("step\n" * 2001, "2,001"),
+    ],
+    ids=range(4),
+)
+def test_bad_lists(tmp_path, content, message):
+    (tmp_path / "steps").write_text(content)
+    with pytest.raises(InputError, match=f"steps: .*{message}"):
+        read_steps(tmp_path / "steps")
+
+
+def test_a_paragraph_splits_at_the_ends_of_sentences_only():
+    paragraph = "Dr. J. Lee adds 1.5 tbsp. of oil. it burns!  Why?\n2. He leaves"
+    assert split_sentences(paragraph) == [
+        "Dr. J. Lee adds 1.5 tbsp. of oil.",
+        "it burns!",
+        "Why?",
+        "He leaves",
+    ]
