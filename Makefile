@@ -1,18 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
+WORKERS ?= --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test test-reference lint install
+.PHONY: demo test test-reference test-package lint install
 
 demo: install
 	$(BIN)/python train.py configs/demo.toml --out runs/demo
 	$(BIN)/python eval.py --run runs/demo
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest $(WORKERS)
 
-# Needs PyTorch, and downloads the text encoder.
+# Installs PyTorch and the other references, and downloads 2 GB of weights.
 test-reference: .venv/reference-installed
-	$(BIN)/pytest -m reference
+	$(BIN)/pytest $(WORKERS) -m reference
+
+test-package: install
+	PYTHON=$(PYTHON) .ci/package
 
 lint: install
 	$(BIN)/ruff check

@@ -34,7 +34,7 @@ def multiply(source: Path, root: Path, copies: int) -> int:
 def watch(root: Path, steps: int) -> tuple[float, dict[int, float]]:
     """The peak in MB, and the memory when each step was the last in the log. The cache starts empty."""
     command = [*TRAIN, *SMALL, "--data.root", str(root), "--out", str(root / "run")]
-    command += ["--train.steps", str(steps), "--train.checkpoint-every", "50", "--train.log-every", "1"]
+    command += ["--train.steps", str(steps), "--train.checkpoint-every", "20", "--train.log-every", "1"]
     log, peak, by_step = root / "run" / "log.jsonl", 0.0, {}
     with subprocess.Popen(command, env={**os.environ, "TCJAX_CACHE": str(root / "cache")}) as process:
         while process.poll() is None:
@@ -51,7 +51,7 @@ def watch(root: Path, steps: int) -> tuple[float, dict[int, float]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path, help="a folder with train.json and features/*.npz")
-    parser.add_argument("--steps", type=int, default=320)
+    parser.add_argument("--steps", type=int, default=160)
     options = parser.parse_args()
     marks = [options.steps * quarter // 4 - 10 for quarter in range(1, 5)]
     rows = []

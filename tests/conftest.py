@@ -1,21 +1,47 @@
 import json
 import logging
 import os
+import socket
 from pathlib import Path
 
+import filelock
 import numpy as np
 import pytest
 
 from tcjax.cli import main
+from tcjax.runtime import use_compilation_cache
 
 # The arrays are tiny, so nearly all of a test's time would go into optimising machine code.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """Outside the reference tier, looking up any host but this one fails the test."""
+
+    def loopback_only(host, *arguments, look_up=socket.getaddrinfo, **options):
+        if host not in ("localhost", "127.0.0.1", "::1", None):
+            pytest.fail(f"the network was used, to reach {host}")
+        return look_up(host, *arguments, **options)
+
+    with pytest.MonkeyPatch.context() as patch:
+        if not item.get_closest_marker("reference"):
+            patch.setattr(socket, "getaddrinfo", loopback_only)
+        return (yield)
+
+
+@pytest.fixture(scope="session")
+def common_folder(tmp_path_factory, worker_id):
+    """A temporary folder that parallel workers share."""
+    own = tmp_path_factory.getbasetemp()
+    return own if worker_id == "master" else own.parent
+
+
 @pytest.fixture(scope="session", autouse=True)
-def _private_cache(tmp_path_factory):
-    """Tests neither read nor write the user's cache."""
-    os.environ["TCJAX_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+def _private_cache(common_folder):
+    """Tests neither read nor write the user's cache. A program that one compiles serves all the others."""
+    os.environ["TCJAX_CACHE"] = str(common_folder / "cache")
+    use_compilation_cache()
 
 
 @pytest.fixture(scope="session")
@@ -96,10 +122,12 @@ def train_command(lamp_data):
 
 
 @pytest.fixture(scope="session")
-def lamp_run(train_command, tmp_path_factory):
+def lamp_run(train_command, common_folder):
     """A finished run on `lamp_data`. Copy it before changing it."""
-    out = tmp_path_factory.mktemp("runs") / "lamps"
-    assert main(train_command(out)) == 0
+    out = common_folder / "lamps"
+    with filelock.FileLock(common_folder / "lamps.lock"):
+        if not out.exists():
+            assert main(train_command(out)) == 0
     return out
 
 

@@ -40,7 +40,9 @@ class TcjaxRows(ShardBasedBuilder):
 
     def _generate_examples(self) -> Iterator[tuple[int, dict[str, Rows]]]:
         for index, rows in enumerate(self._arrays()):
-            yield index, {"rows": rows.astype(self._feature.np_dtype)}
+            example = {"rows": rows.astype(self._feature.np_dtype)}
+            yield index, example
+            example.clear()  # it has been written, but TFDS holds on to every example in order to count them
 
 
 def stored_rows(
