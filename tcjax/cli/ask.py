@@ -4,7 +4,6 @@ The video is read once for all the questions, and its frames' tokens are cached 
 """
 
 import json
-import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,7 +12,6 @@ from tcjax.data import fields
 from tcjax.errors import InputError
 from tcjax.report.document import printable
 from tcjax.runtime import keep_freed_memory, use_compilation_cache
-from tcjax.timeline import Video
 
 _DEFAULT = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 
@@ -46,8 +44,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         )
     if options.max_frames:
         model = model.resampled(max_frames=options.max_frames)
-    video = Video(options.video.stem, math.nan, path=options.video)
-    answers = model.ask(video, questions, max_new_tokens=options.max_new_tokens)
+    answers = model.ask(options.video, questions, max_new_tokens=options.max_new_tokens)
 
     entries = [{"question": q, "answer": a} for q, a in zip(questions, answers, strict=True)]
     if options.json:

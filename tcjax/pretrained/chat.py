@@ -4,6 +4,9 @@ import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
+import tokenizers
+
+from tcjax.data.fields import quote
 from tcjax.errors import InputError
 from tcjax.pretrained import hub
 
@@ -37,7 +40,7 @@ class Chat:
                 raise InputError(f"{tokenizer}: it lacks the token {token}, so it is another model's")
         if (size := self._markup.get_vocab_size()) > vocabulary_size:
             raise InputError(f"{tokenizer}: it has {size:,} tokens, and the model only {vocabulary_size:,}")
-        self.stops = tuple(map(self._markup.token_to_id, template.stops))
+        self.stops = self.markup("".join(template.stops))
         self._after_question = self.markup(template.after_question)
 
     def markup(self, text: str) -> list[int]:
@@ -45,7 +48,7 @@ class Chat:
         return self._markup.encode(text, add_special_tokens=False).ids
 
     def words(self, text: str) -> list[int]:
-        return self._plain.encode(text, add_special_tokens=False).ids
+        return self._encode(text).ids
 
     def question(self, text: str) -> list[int]:
         """All that stands between the video and the answer."""
@@ -57,9 +60,16 @@ class Chat:
     def covering(self, text: str, start: int, end: int) -> list[int]:
         """Which tokens of `question(text)` hold part of `text[start:end]`."""
         lead = self._template.before_question
-        offsets = self._plain.encode(lead + text, add_special_tokens=False).offsets
+        offsets = self._encode(lead + text).offsets
         start, end = start + len(lead), end + len(lead)
         return [index for index, (first, last) in enumerate(offsets) if first < end and last > start]
 
     def text(self, ids: Sequence[int]) -> str:
         return self._markup.decode(list(ids), skip_special_tokens=True).strip()
+
+    def _encode(self, text: str) -> tokenizers.Encoding:
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            raise InputError(f"{quote(text.strip())} is not valid Unicode") from None
+        return self._plain.encode(text, add_special_tokens=False)

@@ -149,6 +149,7 @@ def test_ask_prints_a_tuned_runs_answers(tuned_run, screens, capsys):
 def test_ask_refuses_what_it_cannot_answer(tiny_qwen, tiny_siglip, screens, capsys):
     for video, question, run, message in (
         ("v0.mp4", " ", tiny_qwen, "QUESTION: expected text"),
+        ("v0.mp4", "caf\udce9", tiny_qwen, "is not valid Unicode"),
         ("none.mp4", "Why?", tiny_qwen, "none.mp4: No such file"),
         ("v0.mp4", "Why?", tiny_siglip, "is not a Video-LLM"),
     ):

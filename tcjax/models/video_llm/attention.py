@@ -64,13 +64,15 @@ def in_place(grids: Float[np.ndarray, "times tokens width"], prefix: Prefix) -> 
 
 
 def embed(
-    decoder: Decoder, tokens: Tokens, visual: Float[Array, "batch first width"] | None
+    decoder: Decoder, tokens: Tokens, visual: Float[Array | np.ndarray, "batch first width"] | None
 ) -> Float[Array, "batch tokens width"]:
     """The decoder's input. `visual` covers the first tokens, among which the whole video must be."""
     words = decoder.embed(jnp.asarray(tokens.ids))
     if visual is None:
         return words
-    visual = jnp.pad(visual.astype(words.dtype), [(0, 0), (0, words.shape[1] - visual.shape[1]), (0, 0)])
+    visual = jnp.pad(
+        jnp.asarray(visual, words.dtype), [(0, 0), (0, words.shape[1] - visual.shape[1]), (0, 0)]
+    )
     return jnp.where(tokens.timestamps[..., None] == NOT_VIDEO, words, visual)
 
 

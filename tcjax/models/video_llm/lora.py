@@ -68,7 +68,7 @@ class _AdaptedDense(nn.Dense):
     def __call__(self, x: Float[Array, "batch tokens inputs"]) -> Float[Array, "batch tokens outputs"]:
         y = super().__call__(x := split_by_example(x))
         if self.has_variable("lora", "a"):
-            a, b = (self.get_variable("lora", name)["kernel"].astype(y.dtype) for name in "ab")
+            a, b = (self.variables["lora"][name]["kernel"].astype(y.dtype) for name in "ab")
             y += split_by_example(self.scale * (x @ a)) @ b
         return split_by_example(y)
 

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import hashlib
 import logging
+import math
 import re
 from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
@@ -70,8 +71,14 @@ class VideoLlm:
         leaves = (np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(params))
         return hashlib.sha256(settings.encode() + b"".join(leaves)).hexdigest()
 
-    def ask(self, video: Video, questions: Sequence[str], *, max_new_tokens: int = 256) -> list[str]:
+    def ask(
+        self, video: Video | str | Path, questions: Sequence[str], *, max_new_tokens: int = 256
+    ) -> list[str]:
         """The answer to each question, as if it were the only one."""
+        if isinstance(questions, str):
+            raise TypeError("pass a list of questions, not one string")
+        if not isinstance(video, Video):
+            video = Video(Path(video).stem, math.nan, path=Path(video))
         replies = self.replies(video, questions, max_new_tokens)
         for question, reply in zip(questions, replies, strict=True):
             if not reply.finished:

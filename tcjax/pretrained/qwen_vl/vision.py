@@ -53,8 +53,8 @@ def _tiles(x: Array, side: int) -> Array:
 def _attend_in_windows(side: int, query: Grid, key: Grid, value: Grid) -> Grid:
     rows, columns, *head = query.shape
     real = _tiles(jnp.ones((rows, columns), bool), side)
-    windows = (_tiles(x, side).reshape(-1, side * side, *head) for x in (query, key, value))
-    result = jax.nn.dot_product_attention(*windows, mask=real.reshape(-1, 1, 1, side * side))
+    query, key, value = (_tiles(x, side).reshape(-1, side * side, *head) for x in (query, key, value))
+    result = jax.nn.dot_product_attention(query, key, value, mask=real.reshape(-1, 1, 1, side * side))
     result = result.reshape(*real.shape[:2], side, side, *head).swapaxes(1, 2)
     return result.reshape(len(real) * side, -1, *head)[:rows, :columns]
 
@@ -106,7 +106,7 @@ class QwenVision(nn.Module):
             in_axes=(nn.broadcast, 0),
             check_constancy_invariants=False,
         )
-        is_global = np.isin(np.arange(config.layers), config.global_layers)
+        is_global = jnp.array([index in config.global_layers for index in range(config.layers)])
         x, _ = layers(config, self.dtype, name="layers")(x, angles.reshape(*x.shape[:2], -1), is_global)
 
         x = _tiles(nn.RMSNorm(_NORM_EPSILON, dtype=self.dtype, name="norm")(x), config.merge)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, Int
 
@@ -55,10 +56,10 @@ class Batch(NamedTuple):
     """
 
     tokens: Tokens
-    visual: Float[Array, "batch prefix width"]
-    places: Int[Array, "batch answer_tokens"]
-    targets: Int[Array, "batch answer_tokens"]
-    weights: Float[Array, "batch answer_tokens"]
+    visual: Float[np.ndarray, "batch prefix width"]
+    places: Int[np.ndarray, "batch answer_tokens"]
+    targets: Int[np.ndarray, "batch answer_tokens"]
+    weights: Float[np.ndarray, "batch answer_tokens"]
 
 
 class Outcome(NamedTuple):

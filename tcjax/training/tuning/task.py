@@ -86,7 +86,7 @@ def _validator(
 
     def validate(variables: Variables) -> dict[str, float]:
         batches = examples.once(recipe.train.batch_size // recipe.train.accumulate)
-        surprise, right, total = sum(np.asarray(summed(variables, layout.assemble(b))) for b in batches)
+        surprise, right, total = np.sum([summed(variables, layout.assemble(b)).tolist() for b in batches], 0)
         return {"likelihood": 100 * float(np.exp(-surprise / total)), "accuracy": 100 * float(right / total)}
 
     return validate
