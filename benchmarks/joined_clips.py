@@ -3,7 +3,7 @@
     python benchmarks/joined_clips.py CLIPS OUT --videos 10
     tcjax eval --run google/siglip-base-patch16-224 --annotations OUT/annotations.json --videos OUT
 
-CLIPS holds mp4 files of one size, each 10.5 s or longer, and captions.json, which maps a file's stem to its
+CLIPS holds mp4 files, each 10.5 s or longer, and captions.json, which maps a file's stem to its
 caption. Alternate clips form two parts, so that a method is tuned on one and scored on the other.
 """
 
@@ -16,10 +16,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from tcjax.timeline import Span
 
 FPS = 10  # of a joined video, whose cuts fall on any frame
+SIZE = 298, 224
 ROW_SECONDS = 0.5
 ROWS = 21  # pieces come from this many rows at the start of a clip
 
@@ -61,7 +63,8 @@ class Joined:
 
         def frames(piece: Piece) -> Iterable[np.ndarray]:
             first, last = (round(time * FPS) for time in piece.span)
-            return frames_at(piece.clip.path, (np.arange(first, last) + 0.5) / FPS + piece.shift)
+            for frame in frames_at(piece.clip.path, (np.arange(first, last) + 0.5) / FPS + piece.shift):
+                yield np.asarray(Image.fromarray(frame).resize(SIZE))
 
         write_video(path, itertools.chain.from_iterable(map(frames, self.pieces)), FPS)
 
