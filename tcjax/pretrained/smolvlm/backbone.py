@@ -69,7 +69,7 @@ class SmolVlm(Backbone):
         return Prefix(ids, text_positions(0, len(ids)), np.where(shows, (shows.cumsum() - 1) // tokens, -1))
 
     def pixels(self, frame: np.ndarray, view: View) -> np.ndarray:
-        # The model was trained on frames that were resized twice: in their own shape, then to a square.
+        # Resized twice, as in transformers: in its own shape, and then to a square.
         image = Image.fromarray(frame)
         ratio, longest = image.width / image.height, self._longest_edge
         shorter = int(longest / ratio if ratio >= 1 else longest * ratio)
