@@ -24,7 +24,8 @@ def read_steps(path: Path) -> list[str]:
     else:
         content = files.read_text(path)
         with fields.at(path):
-            steps = _from_json(content) if files.is_json(content) else _from_lines(content)
+            is_json = path.suffix.lower() == ".json" or files.is_json(content)
+            steps = _from_json(content) if is_json else _from_lines(content)
     if not 0 < len(steps) <= MAX_STEPS:
         raise InputError(f"{path}: expected from 1 to {MAX_STEPS:,} steps, found {len(steps):,}")
     return steps

@@ -58,7 +58,10 @@ class LoadedModel:
         """The video as the model needs it. Making it once saves reading a file for every call."""
         if not isinstance(source, Video):
             return self.features.read(Path(source)) if self.features else video_file(Path(source))
-        if self.features is None or source.features is not None or source.path is None:
+        if self.features is None:
+            return source
+        if source.features is not None or source.path is None:
+            self.features.check(clip_seconds=source.clip_seconds)
             return source
         video = dataclasses.replace(self.features.read(Path(source.path)), id=source.id)
         return dataclasses.replace(video.move_event(*source.swap), swap=None) if source.swap else video
@@ -84,7 +87,7 @@ class LoadedModel:
     @property
     def fingerprint(self) -> str:
         """Tells this model from any other, or from itself with other settings."""
-        return " ".join(part.fingerprint for part in (self.run, self.model) if hasattr(part, "fingerprint"))
+        return " ".join(getattr(part, "fingerprint", "") for part in (self.run, self.model)).strip()
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or name == "model":  # as `copy` asks, before the fields are set

@@ -17,6 +17,11 @@ def checked_rows(video: Video, width: int) -> Float[np.ndarray, "clips width"]:
     rows = np.asarray(video.features, np.float32)
     if len(bad := np.flatnonzero(~np.isfinite(rows).all(1))):
         raise InputError(f"video {video.id!r}: feature row {bad[0]} holds NaN or infinity")
+    if video.clip_seconds and abs(len(rows) - video.duration / video.clip_seconds) > 3 + 0.02 * len(rows):
+        raise InputError(
+            f"video {video.id!r} lasts {video.duration:g} s, but its {len(rows):,} rows of "
+            f"{video.clip_seconds:g} s cover {len(rows) * video.clip_seconds:g} s"
+        )
     return rows
 
 

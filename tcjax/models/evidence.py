@@ -64,19 +64,12 @@ class Looks:
         free = np.ones(len(self._rows), bool)
         while free.any():
             seed = int(np.argmax(np.where(free, evidence.peak, -np.inf)))
-            gains = np.where(free, self._gains(evidence.mean, seed), -np.inf)
+            gains = np.where(free, self.gains(evidence.mean, seed), -np.inf)
             start, end = seed - _reach(gains[:seed][::-1]), seed + 1 + _reach(gains[seed + 1 :])
             free[start:end] = False
             yield start, end, float(self.log_odds(evidence.peak[seed]))
 
-    @functools.cached_property
-    def _count(self) -> float:
-        """The number of different looks: rows that look the same count as one, however long they last."""
-        rows = self._rows[:: -(-len(self._rows) // _SAMPLED_ROWS)]
-        alike = np.exp((rows @ rows.T - 1) / _LOOK_WIDTH)
-        return float(np.sum(1 / alike.sum(1).clip(1)))
-
-    def _gains(self, evidence: Curve, seed: int) -> Curve:
+    def gains(self, evidence: Curve, seed: int) -> Curve:
         """How much nearer each row is to the event at `seed` than to the background, in evidence and looks.
 
         The background is the rows whose evidence falls well below the seed's, and an imagined row that
@@ -94,6 +87,13 @@ class Looks:
         by_evidence = 0.75 * usual_fall - 2 - fall
         by_looks = cosines - (2 * usual_cosine + 1) / 3
         return np.clip(by_evidence + _RESEMBLANCE * by_looks, _LEAST_GAIN, _MOST_GAIN)
+
+    @functools.cached_property
+    def _count(self) -> float:
+        """The number of different looks: rows that look the same count as one, however long they last."""
+        rows = self._rows[:: -(-len(self._rows) // _SAMPLED_ROWS)]
+        alike = np.exp((rows @ rows.T - 1) / _LOOK_WIDTH)
+        return float(np.sum(1 / alike.sum(1).clip(1)))
 
 
 def step_gains(evidence: Evidence) -> Curve:

@@ -9,6 +9,7 @@ import numpy as np
 from tcjax.models.alignment import align_steps
 from tcjax.models.answering import checked_rows, row_edges, sigmoid, verdicts
 from tcjax.models.evidence import Looks, step_gains
+from tcjax.models.ordering import Gains
 from tcjax.models.text_directions import TextDirections
 from tcjax.timeline import Grounding, Moment, Question, Span, Verdict, Video
 
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from tcjax.pretrained.siglip_encoder import SiglipEncoder
 
 _MOMENTS = 10
-_GAP_COST = 6.0
+_GAP_COST, _LOOK_WEIGHT = 6.0, 0.5
 _SLACK_SECONDS, _SLACK_SHARE = 0.5, 0.15  # at each end of a span to verify, which is seldom exact
 
 
@@ -58,14 +59,25 @@ class ZeroShot:
         if not (evidence := [looks.evidence(direction) for direction in self._directions(steps)]):
             return []
         odds = [looks.log_odds(step.peak) for step in evidence]
-        return align_steps(
-            video,
-            np.stack([step_gains(step) for step in evidence]) * min(2 * video.row_seconds, 1),
-            np.max(odds, axis=1),
-            [sigmoid(looks.log_odds(step.mean)) for step in evidence],
-            lambda step, rows: float(sigmoid(odds[step][rows].max())),
-            gap_cost=_GAP_COST,
-        )
+        relevance = [sigmoid(looks.log_odds(step.mean)) for step in evidence]
+
+        def place(gains: Gains) -> list[Grounding]:
+            return align_steps(
+                video,
+                gains * min(2 * video.row_seconds, 1),  # frames closer than half a second add nothing new
+                np.max(odds, axis=1),
+                relevance,
+                lambda step, rows: float(sigmoid(odds[step][rows].max())),
+                gap_cost=_GAP_COST,
+            )
+
+        # A first pass by the words alone shows what each step looks like, which a second pass then uses.
+        gains, edges = np.stack([step_gains(step) for step in evidence]), row_edges(video)
+        for gain, step, found in zip(gains, evidence, place(gains), strict=True):
+            if found.present:
+                own = (edges[1:] > found.moments[0].start) & (edges[:-1] < found.moments[0].end)
+                gain += _LOOK_WEIGHT * looks.gains(step.mean, int(np.where(own, step.peak, -np.inf).argmax()))
+        return place(gains)
 
     def _happens(self, video: Video, texts: Sequence[str], spans: Sequence[Span]) -> list[float]:
         rows, chances = checked_rows(video, self._encoder.width), []

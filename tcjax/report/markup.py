@@ -2,12 +2,14 @@
 
 import base64
 import html
+import re
 from collections.abc import Iterable
 from importlib import resources
 
 from tcjax.report.document import Table, printable
 from tcjax.timeline import Span
 
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _VOID = ("img", "input", "meta", "link")
 
 
@@ -65,7 +67,7 @@ def data_url(media_type: str, content: bytes) -> str:
 
 
 def _escaped(text: str) -> str:
-    return html.escape(text if text.isprintable() else printable(text))
+    return html.escape(_CONTROL.sub(lambda found: printable(found[0]), text))
 
 
 def _joined(content: Content) -> str:

@@ -52,7 +52,7 @@ def video_page(
         f"{clock(video.duration)} long, answered by {model}",
         tag("div", panels, class_="panels") if panels else None,
         timeline,
-        ranking and markup.table(ranking),
+        markup.table(ranking) if ranking else None,
         script=bool(shown),
     )
 
@@ -113,7 +113,8 @@ def _curve(video: Video, relevance: Float[np.ndarray, " rows"] | None) -> Markup
     if relevance is None:
         return None
     heights = np.round(96 - 88 * _columns(video, relevance)).astype(int).tolist()
-    points, column = [], 0
+    points: list[str] = []
+    column = 0
     for height, run in itertools.groupby(heights):
         width = len(list(run))
         inset = min(width / 2, _COLUMNS * (video.clip_seconds or 0) / video.duration / 2)  # to a row's middle

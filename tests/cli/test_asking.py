@@ -51,6 +51,20 @@ def test_ground(tcjax, monkeypatch):
     assert "seems absent" in table[-1]
 
 
+@pytest.mark.parametrize(
+    ("stretches", "fps", "span"),
+    [
+        ([("red", 0.4)], 10, (0, 0.4)),
+        ([("red", 3.1)], 10, (0, 3.1)),
+        ([("grey", 500), ("red", 10), ("grey", 90)], 0.5, (500, 510)),
+        ([("grey", 10), ("red", 2), ("grey", 1)], 30000 / 1001, (10, 12)),
+    ],
+)
+def test_lengths_and_frame_rates(tcjax, stretches, fps, span):
+    write_colours(Path("v.mp4"), *stretches, fps=fps)
+    assert brief(tcjax("ground", "v.mp4", "red", "--json").out) == [(*span, True)]
+
+
 def test_verify(tcjax):
     assert "within 0:12.0–0:16.0: yes" in tcjax("verify", VIDEO, "blue", "0:12", "16s").out
     assert brief([tcjax("verify", VIDEO, "blue", "0", "11", "--json").out]) == [(0, 11, False)]
@@ -143,12 +157,12 @@ def test_the_default_model_finds_drawn_shapes(tmp_path, capsys):
         return [np.asarray(picture)] * round(5 * seconds)
 
     shown = (
-        frames("rectangle", "red", 3.2) + frames("ellipse", "blue", 4.2) + frames("rectangle", "green", 2.6)
+        frames("rectangle", "red", 2.2) + frames("ellipse", "blue", 2.6) + frames("rectangle", "green", 3.2)
     )
     write_video(path := tmp_path / "shapes.mp4", shown, 5)
     (tmp_path / "steps").write_text("\n".join(steps := ["a red square", "a dog on a beach", "a blue circle"]))
     for command in (["ground", str(path), *steps], ["align", str(path), str(tmp_path / "steps")]):
-        assert main([*command, "--json"]) == 0
+        assert main([*command, "--json", "--clip-seconds", "1"]) == 0
         red, dog, blue = brief(json.loads(capsys.readouterr().out))
         assert (red[2], dog[2], blue[2]) == (True, False, True)
-        assert np.all(iou([red[:2], blue[:2]], [(0, 3.2), (3.2, 7.4)]) > 0.8)
+        assert np.all(iou([red[:2], blue[:2]], [(0, 2.2), (2.2, 4.8)]) > 0.8)

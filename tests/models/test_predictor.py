@@ -108,6 +108,10 @@ def test_bad_input(model, video):
         model.ground(Video("wide", 8, np.zeros((4, 7))), SENTENCES)
     with pytest.raises(tcjax.InputError, match="'nan': feature row 0"):
         model.ground(Video("nan", 8, np.full((4, 6), np.nan)), SENTENCES)
+    with pytest.raises(tcjax.InputError, match="lasts 30 s, but its 30 rows of 2 s cover 60 s"):
+        model.ground(Video("rate", 30, np.zeros((30, 6)), clip_seconds=2), SENTENCES)
+    with pytest.raises(tcjax.InputError, match="trained on rows of 2 s, not of 1 s"):
+        model.ground(Video("rate", 30, np.zeros((30, 6)), clip_seconds=1), SENTENCES)
     with pytest.raises(tcjax.InputError, match="lasts 96 s and has no span 100 to 110"):
         model.verify(video, [EventQuestion(SENTENCES[0], Span(100, 110))])
     with pytest.raises(TypeError, match="list of sentences"):

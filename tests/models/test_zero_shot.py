@@ -46,7 +46,8 @@ def test_an_event_that_fills_the_video(model, duration, covered):
 
 def test_an_event_within_a_scene_that_hardly_changes(model):
     rows = colour_rows(("grey", 20), ("red", 5), ("grey", 20)) + colour_rows(("green", 45)) * 2
-    assert spans(model.ground(Video("scene", 45, rows), ["red on green"])) == [(20, 25)]
+    for ask in (model.ground, model.align):
+        assert spans(ask(Video("scene", 45, rows), ["red on green"])) == [(20, 25)]
 
 
 def test_a_span_does_not_depend_on_the_other_sentences(tiny_siglip):

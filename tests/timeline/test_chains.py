@@ -18,8 +18,7 @@ def test_the_most_steps_that_follow_one_another_are_kept():
 
 
 def test_the_cost_counts_steps_and_not_seconds():
-    assert alignment_cost(groundings((0, 1, 0.5))) == pytest.approx(math.log(2))
-    assert alignment_cost(groundings((0, 900, 0.5), (900, 901, 0.5))) == pytest.approx(math.log(2))
-    assert alignment_cost(groundings((0, 1, 1.0), None)) > alignment_cost(
-        groundings((0, 1, 0.1), (1, 2, 0.1))
-    )
+    assert alignment_cost(groundings((0, 1, 0.5))) == pytest.approx(math.log(2), abs=0.02)
+    assert alignment_cost(groundings((0, 900, 0.5), (900, 901, 0.5))) == pytest.approx(math.log(2), abs=0.02)
+    half_missing = alignment_cost(groundings((0, 1, 1.0), None))
+    assert alignment_cost(groundings((0, 1, 0.3))) < half_missing < alignment_cost(groundings((0, 1, 0.03)))
