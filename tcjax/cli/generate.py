@@ -137,7 +137,7 @@ def _given(options: argparse.Namespace, names: Sequence[str]) -> dict:
 def _summary(plan: "Plan") -> str:
     settings = plan.settings
     lines = [
-        f"{plan.frames} frames of {settings.width}×{settings.height} at {plan.fps:g} fps, "
+        f"{plan.frames} frames of {settings.width}x{settings.height} at {plan.fps:g} fps, "
         f"from {len(plan.times)} latent frames and {plan.tokens.mask.sum()} tokens"
     ]
     for index, (text, (start, end)) in enumerate(zip(plan.texts, plan.spans, strict=True)):

@@ -10,8 +10,6 @@ from tcjax.models.generation.generator import Plan
 from tcjax.report import figures
 from tcjax.report.document import printable
 
-_COLOURS = (figures.BLUE, figures.ORANGE, figures.GREEN)
-
 
 def prior_figure(plan: Plan) -> Figure:
     """A row for each prompt: its span shaded, its prior as a line, and a dot at each latent frame."""
@@ -21,10 +19,9 @@ def prior_figure(plan: Plan) -> Figure:
     panels = figure.subplots(rows, sharex=True, sharey=True, squeeze=False)[:, 0]
     curves, dots = plan.prior(times).T, plan.prior(plan.times).T
     for row, axes in enumerate(panels):
-        colour = _COLOURS[row % len(_COLOURS)]
-        axes.axvspan(*plan.spans[row], color=colour, alpha=0.12, linewidth=0)
-        axes.plot(times, curves[row], color=colour)
-        axes.plot(plan.times, dots[row], "o", color=colour, markersize=2.5, clip_on=False)
+        axes.axvspan(*plan.spans[row], color=figures.BLUE, alpha=0.12, linewidth=0)
+        axes.plot(times, curves[row], color=figures.BLUE)
+        axes.plot(plan.times, dots[row], "o", color=figures.BLUE, markersize=2.5, clip_on=False)
         text = printable(plan.texts[row])
         axes.set_title(text if len(text) <= 100 else f"{text[:99]}…")
     panels[-1].set(xlim=(0, seconds), ylim=(0, 1.08), yticks=[0, 1], xlabel="Seconds")

@@ -58,8 +58,7 @@ class GenerationRecipe(Recipe):
             {_TOKENIZER_FOLDER: lambda folder: tokenizer.save(str(folder / _TOKENIZER_FILE))}
         )
         networks = PixelNetworks(self.model, tokenizer.get_vocab_size())
-        # This kind of key compiles in a fraction of the time, and the initial weights need no more.
-        params = jit_model(networks.initialise)(jax.random.key(self.seed, impl="unsafe_rbg"))
+        params = jit_model(networks.initialise)(jax.random.key(self.seed))
         size = sum(leaf.size for leaf in jax.tree.leaves(params))
         _logger.info("Training %s parameters on synthetic clips", f"{size:,}")
         return Task(

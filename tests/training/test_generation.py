@@ -1,4 +1,5 @@
 import json
+import runpy
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,7 @@ from tcjax.training.recipe import read_recipe
 _FLAGS = (
     "--model.frames 6 --model.size 8 --model.patch 8 --model.width 16 --model.mlp-width 16 --model.layers 1"
 )
-_FLAGS += " --train.steps 40 --train.batch-size 8 --train.log-every 10 --train.learning-rate 1e-2"
+_FLAGS += " --train.steps 100 --train.batch-size 8 --train.log-every 10 --train.learning-rate 1e-2"
 _TIMELINE = {"prompts": ["A red square.", "A blue zeppelin."]}
 
 
@@ -65,3 +66,24 @@ def test_the_seed_and_the_routing_decide_the_video(run):
     assert np.abs(latents(1) - latents(2)).max() > 1e-4
     assert np.abs(latents(1) - latents(1, routed=False)).max() > 1e-4
     np.testing.assert_allclose(latents(1, sigma=1e6), latents(1, routed=False), atol=1e-5)
+
+
+def test_the_benchmark_scores_what_the_frames_show():
+    benchmark = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "prompt_timeline.py"))
+    rng, times = np.random.default_rng(0), np.arange(0.5, 16) / 4
+    timelines, scheduled = zip(
+        *(benchmark["random_timeline"](rng, times, 4.0) for _ in range(4)), strict=True
+    )
+    for timeline, events in zip(timelines, scheduled, strict=True):
+        for text, (start, end) in timeline.prompts:
+            assert {shapes_clips.sentence(event) for event in events[(start < times) & (times < end)]} == {
+                text
+            }
+
+    scheduled, still = np.array(scheduled), np.full((4, 2, 2), 0.5)
+    late = np.hstack([scheduled[:, :1], scheduled[:, :-1]])  # so two of the 16 frames are wrong
+    on_time, behind = (
+        benchmark["score"](shapes_clips.render(x, still, 16), scheduled) for x in (scheduled, late)
+    )
+    assert (on_time["on_schedule"], on_time["jump"]) == (100, 0)
+    assert (behind["on_schedule"], behind["beside_transitions"]) == (87.5, 50)

@@ -16,7 +16,6 @@ from jaxtyping import Array, ArrayLike, Float, UInt8
 from tcjax.data.fields import at
 from tcjax.data.prompt_timeline import PromptTimeline
 from tcjax.errors import InputError
-from tcjax.models.compiling import jit_model
 from tcjax.models.generation.clock import Clock
 from tcjax.models.generation.prompts import Tokens, tokenize
 from tcjax.models.generation.sampler import TIMESTEPS, Sampler
@@ -161,25 +160,20 @@ class Generator(abc.ABC):
     ) -> Iterator[UInt8[np.ndarray, "height width 3"]]:
         """The video's RGB frames. Sampling happens now, and decoding as they are asked for."""
         stretches = self.decode(self.sample([plan], self.noise(plan, seed), on_step))
-        return (
-            frame for pixels in stretches for frame in np.rint(np.asarray(pixels)[0] * 255).astype(np.uint8)
-        )
+        return (np.rint(frame * 255).astype(np.uint8) for each in stretches for frame in np.asarray(each)[0])
 
     def sample(
         self, plans: Sequence[Plan], noise: Latents, on_step: Callable[[], Any] = lambda: None
     ) -> Latents:
         """Clean latents for a batch of plans that agree in settings, length and number of prompts."""
         settings = plans[0].settings
-        tokens, negative = (
-            Tokens(*map(np.stack, zip(*batch, strict=True)))
-            for batch in ([plan.tokens for plan in plans], [plan.negative for plan in plans])
-        )
-        wanted, unwanted = self.encode(tokens, negative)
+        if any(plan.settings != settings for plan in plans):
+            raise ValueError("plans that are sampled together must have the same settings")
+        tokens = Tokens.stack([plan.tokens for plan in plans])
+        wanted, unwanted = self.encode(tokens, Tokens.stack([plan.negative for plan in plans]))
         if settings.routed:
-            times, spans = (
-                jnp.array([p.times for p in plans]),
-                jnp.array([p.spans for p in plans], jnp.float32),
-            )
+            times = jnp.array([plan.times for plan in plans], jnp.float32)
+            spans = jnp.array([plan.spans for plan in plans], jnp.float32)
             routing = Routing(times, jnp.asarray(tokens.owners), spans, **settings.prior)
             wanted = dataclasses.replace(wanted, routing=routing)
         scales = np.broadcast_to(settings.guidance, len(self.experts)).tolist()
@@ -190,18 +184,13 @@ class Generator(abc.ABC):
             if index not in loaded:
                 loaded.clear()  # first, so that the device never holds two experts
                 loaded[index] = self.experts[index].load()
-            timesteps = np.full(len(sample), timestep, np.float32)
-            predict = functools.partial(
-                compiled(self.experts[index].transformer), loaded[index], sample, timesteps
-            )
-            prediction = predict(wanted)
+            apply, timesteps = compiled(self.experts[index].transformer), np.full(len(sample), timestep, "f4")
+            prediction = apply(loaded[index], sample, timesteps, wanted)
             if scales[index] > 1:
-                baseline = predict(unwanted)
+                baseline = apply(loaded[index], sample, timesteps, unwanted)
                 prediction = baseline + scales[index] * (prediction - baseline)
             if not jnp.isfinite(prediction).all():
-                raise InputError(
-                    f"the model's output at noise level {sigma:.3f} is not finite; check its weights"
-                )
+                raise InputError(f"the output at noise level {sigma:.3f} is not finite; check the weights")
             on_step()
             return self.clean(prediction, sample, sigma)
 
@@ -211,4 +200,6 @@ class Generator(abc.ABC):
 @functools.cache
 def compiled(network: Any) -> Any:
     """A network's `apply`. Equal networks, such as Wan 2.2's experts, share their programs."""
-    return jit_model(network.apply)
+    # A CPU widens bfloat16 to multiply it. Hoisted out of the loop over layers, that triples the weights.
+    options = {"xla_disable_hlo_passes": "while-loop-invariant-code-motion"}
+    return jax.jit(network.apply, compiler_options=options if jax.default_backend() == "cpu" else None)

@@ -138,6 +138,11 @@ class PixelGenerator(Generator):
     def _variables(self, network: str) -> dict[str, Any]:
         return {"params": jax.device_put(self._params()[network])}
 
+    def settings(self, **changes: Any) -> Settings:
+        if any(changes.get(side, self.defaults.width) != self.defaults.width for side in ("height", "width")):
+            raise InputError(f"this model makes frames of {self.defaults.width} pixels a side, and no others")
+        return super().settings(**changes)
+
     def plan(self, timeline: PromptTimeline, **changes: Any) -> Plan:
         plan = super().plan(timeline, **changes)
         text = " ".join([timeline.global_prompt, *plan.texts, timeline.negative]).lower()

@@ -25,6 +25,10 @@ class Tokens(NamedTuple):
     mask: Bool[np.ndarray, "*batch text"]
     owners: Int[np.ndarray, "*batch text"]
 
+    @classmethod
+    def stack(cls, rows: Sequence["Tokens"]) -> "Tokens":
+        return cls(*map(np.stack, zip(*rows, strict=True)))
+
 
 def tokenize(
     tokenizer: tokenizers.Tokenizer, length: int, global_prompt: str, prompts: Sequence[str] = ()
@@ -60,6 +64,8 @@ def tokenize(
 
 def _cleaned(text: str) -> str:
     """As Wan prepares its prompts, which includes undoing HTML escapes twice."""
+    if any("\ud800" <= character <= "\udfff" for character in text):
+        raise InputError(f"{quote(text)} is not valid Unicode")
     return " ".join(
         unicodedata.normalize("NFC", html.unescape(html.unescape(text))).translate(_PLAIN).split()
     )

@@ -90,7 +90,7 @@ def _unipc_step(
     if len(others) == 2:
         first = decay / -h - 1
         moments = np.array([first, 2 * (first / -h - 0.5)]) / decay
-        weights = np.linalg.solve([[1, 1], offsets], moments).tolist()
+        weights = np.linalg.solve(np.array([[1, 1], offsets]), moments).tolist()
     mean = clean
     for weight, offset, (_, other) in zip(weights, offsets, others, strict=True):
         mean = mean + weight / offset * (other - clean)

@@ -88,6 +88,8 @@ class WanGenerator(Generator):
     @functools.cached_property
     def _checkpoints(self) -> dict[str, Checkpoint]:
         """All at once, so that a damaged decoder is found before the sampling and not after it."""
+        if jax.default_backend() == "cpu" and self.experts[0].transformer.config.width > 1000:
+            _logger.warning("JAX sees no GPU or TPU, and on a CPU a full-size Wan video takes days")
         transformers = {
             folder: each.transformer for folder, each in zip(configs.EXPERTS, self.experts, strict=False)
         }
@@ -122,8 +124,8 @@ def decode_frame(
     decoder: VaeDecoder, variables: dict[str, Any], past: dict[str, Any], latents: Latents
 ) -> tuple[Float[Array, "batch pictures height width 3"], Any]:
     """The pictures of the next latent frame, and the new `past`, which is empty before the first."""
-    pixels, past = decoder.apply(variables | past, latents, not past, mutable="past")
-    return pixels / 2 + 0.5, past
+    pixels, present = decoder.apply(variables | past, latents, not past, mutable="past")
+    return pixels / 2 + 0.5, present
 
 
 def _sampler(raw: fields.Record) -> Sampler:

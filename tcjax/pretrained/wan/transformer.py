@@ -205,7 +205,7 @@ def _frequencies(count: int) -> Float[np.ndarray, " count"]:
 
 
 def _waves(timestep: Float[Array, " batch"], width: int) -> Float[Array, "batch width"]:
-    angles = jnp.outer(timestep.astype(jnp.float32), _frequencies(width // 2).astype(np.float32))
+    angles = jnp.outer(timestep.astype(jnp.float32), jnp.asarray(_frequencies(width // 2), jnp.float32))
     return jnp.concatenate([jnp.cos(angles), jnp.sin(angles)], axis=-1)
 
 

@@ -89,10 +89,10 @@ class Source:
     axes: tuple[int, ...]
 
 
-def parameter_shapes(network: Network) -> dict[str, Any]:
+def parameter_shapes(network: Network) -> Any:
     """The parameters as they are loaded: large matrices in the network's `dtype`, and the rest in float32."""
 
-    def as_loaded(path: tuple[str, ...], leaf: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
+    def as_loaded(path: tuple[Any, ...], leaf: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
         narrow = path[-1] in ("kernel", "words") and not path[0].startswith("time_")
         dtype: DTypeLike = getattr(network, "dtype", np.float32) if narrow else np.float32
         return jax.ShapeDtypeStruct(leaf.shape, dtype)

@@ -123,7 +123,7 @@ def test_a_decoder_that_does_not_fit_is_found_before_anything_loads(
 def test_grounding_and_help_import_nothing_of_the_generator():
     code = (
         "import sys, tcjax.cli.generate; assert 'jax' not in sys.modules;"
-        "import tcjax.cli.ground, tcjax.loading, tcjax.training.grounding;"
+        "import tcjax.cli.ground, tcjax.loading;"
         "assert not [name for name in sys.modules if '.wan' in name or '.generation' in name]"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

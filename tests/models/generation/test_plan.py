@@ -75,6 +75,7 @@ def test_the_token_limit_counts_the_end_token(generator):
         (_timed((0, 5), (1, 1.1)), {}, r"prompt 2 \('a cat'\): no latent frame falls from 1 s to 1.1 s"),
         (parse_timeline(["a", "&nbsp;"]), {}, "prompt 2 .* has no tokens"),
         (_timed((0, 1), negative="a " * 600), {}, "the negative prompt: .* at most 512"),
+        (parse_timeline(["a"]), {"steps": 0}, "steps must be"),
         (_timed((0, 7200)), {}, "would last 7200 s"),
         (_timed((0, 1)), {"height": 100}, "height must be a multiple of 16"),
         (_timed((0, 1)), {"epsilon": 1}, "epsilon must be"),

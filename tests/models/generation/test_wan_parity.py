@@ -91,7 +91,7 @@ def test_text_encoder(pipeline, generator):
     prompt = "a cat &amp; the dog\n running. " * 20  # long enough to reach every bucket of distance
     tokens = tokenize(generator.tokenizer, 512, prompt)
     assert 200 < tokens.mask.sum() < 512
-    [text] = generator.encode(Tokens(*(part[None] for part in tokens)))
+    [text] = generator.encode(Tokens.stack([tokens]))
     expected, _ = pipeline.encode_prompt(prompt, max_sequence_length=512)
     np.testing.assert_allclose(text.vectors, expected, atol=2e-5)
 
