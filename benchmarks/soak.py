@@ -54,13 +54,14 @@ def kill_once(command: Sequence[str], run: Path, rng: random.Random) -> str:
                 time.sleep(0.02)
 
         if (aim := rng.random()) < 0.15:
-            time.sleep(rng.uniform(0, 15))
+            deadline = time.monotonic() + rng.uniform(0, 15)
+            wait_for(lambda: time.monotonic() > deadline or len(log(run)) > logged)
         else:
             goal = logged + rng.randint(1, 4)
             wait_for(lambda: len(log(run)) >= goal)
             if aim < 0.6:
                 wait_for(lambda: drafts(run) - earlier)
-            time.sleep(rng.uniform(0, 0.1 if aim < 0.6 else 1))
+            time.sleep(rng.uniform(0, 0.1 if aim < 0.6 else 0.5))
         survived = process.poll() is None
         process.kill()
         output.seek(0)

@@ -13,6 +13,7 @@ import tensorflow_datasets as tfds
 from tensorflow_datasets.core.dataset_builder import ShardBasedBuilder
 
 from tcjax.data.example import Rows
+from tcjax.errors import InputError
 from tcjax.runtime import cache_folder
 
 _MEMORY_CACHE_BYTES = 32 << 20
@@ -55,10 +56,17 @@ def stored_rows(
     """
     tfds.core.utils.gcs_utils._is_gcs_disabled = True  # or it looks for the data set in Google's bucket
     tfds.disable_progress_bar()
-    (folder := cache_folder() / "records" / name).mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(folder / "lock"), contextlib.redirect_stdout(io.StringIO()):
-        builder = TcjaxRows(folder, width, dtype, arrays)
-        builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
+    folder = cache_folder() / "records" / name
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(folder / "lock"), contextlib.redirect_stdout(io.StringIO()):
+            builder = TcjaxRows(folder, width, dtype, arrays)
+            builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
+    except (OSError, RuntimeError) as error:  # ArrayRecord reports a full disk as a RuntimeError
+        cause = getattr(error, "strerror", None) or str(error).partition("\n")[0].partition(";")[0]
+        raise InputError(
+            f"{folder}: the data could not be prepared: {cause}. TCJAX_CACHE can name another folder"
+        ) from error
     source = builder.as_data_source("train")
 
     @functools.lru_cache(int(_MEMORY_CACHE_BYTES / (typical_rows * width * np.dtype(dtype).itemsize)))

@@ -21,21 +21,24 @@ _URL = re.compile(rf"({'|'.join(_CLIENTS)}):/+(.*)")  # pathlib folds the two sl
 _TRANSFERS = 16
 
 
-def is_remote(path: str | Path) -> bool:
+def is_remote(path: str | os.PathLike[str]) -> bool:
     return bool(_URL.match(str(path)))
 
 
-def located(path: str | Path) -> Path:
+def located(path: str | os.PathLike[str]) -> Path:
     """A path whose methods work where it points: pathlib's for this machine, and `epath`'s for a URL.
 
     Pass the plain path on, and locate it where it is used: `Path` of an `epath` URL is another path.
     """
     if not (url := _URL.match(str(path))):
         return Path(path)
+    import fsspec
     from etils import epath
 
     if not importlib.util.find_spec(client := _CLIENTS[url[1]]):
         raise InputError(f"{url[1]}://{url[2]}: that storage needs a package: pip install {client}")
+    # A client would otherwise remember its listings for ever, and miss what other processes write.
+    fsspec.config.conf.setdefault(url[1], {}).setdefault("use_listings_cache", False)
     return cast(Path, epath.Path(f"{url[1]}://{url[2]}"))
 
 
@@ -87,7 +90,7 @@ def upload(folder: Path, target: Path) -> None:
 
 
 @contextlib.contextmanager
-def storage_errors(path: Path) -> Iterator[None]:
+def storage_errors(path: str | os.PathLike[str]) -> Iterator[None]:
     """Names `path` and the cause. Each store's client has its own types for a refusal or a lost link."""
     try:
         yield

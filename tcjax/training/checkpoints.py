@@ -6,7 +6,9 @@ Orbax publishes a checkpoint only once it is whole. A checksum beside it reveals
 import contextlib
 import errno
 import logging
+import math
 import os
+import traceback
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,7 +19,7 @@ import orbax.checkpoint as ocp
 from etils import epath
 from jaxtyping import PyTree
 
-from tcjax.data.storage import absolute, is_remote, located
+from tcjax.data.storage import absolute, is_remote, located, storage_errors
 from tcjax.errors import InputError
 from tcjax.training import hosts
 from tcjax.training.step import TrainState, Variables
@@ -25,6 +27,16 @@ from tcjax.training.step import TrainState, Variables
 _logger = logging.getLogger(__name__)
 
 _STORAGE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EIO)
+# What keeps a checkpoint from being read without saying anything against it.
+_PASSING_FAULTS = (
+    *map(os.strerror, (errno.EACCES, errno.EMFILE, errno.ENOMEM, errno.ETIMEDOUT, errno.ESTALE)),
+    *("RESOURCE_EXHAUSTED", "UNAVAILABLE", "DEADLINE_EXCEEDED", "PERMISSION_DENIED", "UNAUTHENTICATED"),
+    *("MemoryError", "HttpError", "ConnectionError", "ClientConnectorError"),
+)
+
+
+class _Damaged(InputError):
+    """A checkpoint that no later attempt will read."""
 
 
 class _Best(NamedTuple):
@@ -55,6 +67,8 @@ class Checkpoints:
 
     def offer(self, step: int, variables: Variables, score: float | None) -> bool:
         """Keeps the weights if they score at least as well as any so far, or if there is no score."""
+        if score is not None and not math.isfinite(score):
+            return False
         if best := self._best:
             worse = score is not None and best.score is not None and score < best.score
             if worse or step <= best.step:  # a resumed run repeats the validations since its checkpoint
@@ -81,12 +95,17 @@ class Checkpoints:
         """Damaged checkpoints that are newer are set aside, so that their steps can be written again."""
         damage, found = {}, None
         for step in hosts.gather(_steps(self._run / kind))[0]:
-            folder, stored, fault = self._run / kind / str(step), None, None
+            folder, stored, fault, hitch = self._run / kind / str(step), None, None, None
             try:
                 stored = _read(folder, like)
-            except InputError as error:
+            except _Damaged as error:
                 fault = str(error)
-            faults, sums = zip(*hosts.gather((fault, _checksum(stored and stored.tree))), strict=True)
+            except InputError as error:
+                hitch = str(error)
+            report = hitch, fault, _checksum(stored and stored.tree)
+            hitches, faults, sums = zip(*hosts.gather(report), strict=True)
+            if any(hitches):
+                raise InputError(next(filter(None, hitches)))
             if stored and not any(faults) and stored.matches(sum(sums)):
                 found = stored
                 break
@@ -126,9 +145,10 @@ class _Stored(NamedTuple):
 
 def _steps(home: epath.Path) -> list[int]:
     """Newest first. Object storage has no renaming, so there a finished checkpoint is one with a mark."""
-    folders = [entry for entry in home.iterdir() if entry.name.isdecimal()] if home.is_dir() else []
-    if is_remote(str(home)):
-        folders = [folder for folder in folders if (folder / "commit_success.txt").exists()]
+    with storage_errors(home):
+        folders = [entry for entry in home.iterdir() if entry.name.isdecimal()] if home.is_dir() else []
+        if is_remote(home):
+            folders = [folder for folder in folders if (folder / "commit_success.txt").exists()]
     return sorted((int(folder.name) for folder in folders), reverse=True)
 
 
@@ -148,7 +168,10 @@ def _read(folder: epath.Path, like: PyTree | None = None) -> _Stored:
                 like = jax.tree.map(lambda leaf: np.empty(leaf.shape, leaf.dtype), layout)
             tree = reader.restore(folder, args=ocp.args.Composite(default=ocp.args.StandardRestore(like)))
     except Exception as error:  # Orbax and TensorStore raise a bare Exception for a damaged file
-        raise InputError(f"{folder}: the checkpoint is damaged: {_cause(error)}") from error
+        story = "".join(traceback.format_exception(error))
+        if hitch := next((words for words in _PASSING_FAULTS if words in story), None):
+            raise InputError(f"{folder}: the checkpoint cannot be read now: {hitch}") from error
+        raise _Damaged(f"{folder}: the checkpoint is damaged: {_cause(error)}") from error
     return _Stored(int(folder.name), tree["default"], metadata.custom_metadata or {})
 
 
@@ -169,8 +192,9 @@ def _mismatch(folder: epath.Path) -> str:
 
 
 def _move(folder: epath.Path, target: epath.Path) -> None:
-    target.rmtree(missing_ok=True)
-    folder.rename(target)
+    with storage_errors(folder):
+        target.rmtree(missing_ok=True)
+        folder.rename(target)
 
 
 def _cause(error: BaseException) -> str:

@@ -4,13 +4,16 @@ import contextlib
 import dataclasses
 import logging
 import os
+import signal
 import sys
+import time
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 from tcjax.errors import InputError
 
 _PATIENCE_SECONDS = 60  # for a peer that has gone silent, or that has not come to leave with us
+_LAST_WORDS_SECONDS = 2  # for peers with the same error, whom the exit of process 0 would cut short
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,15 +49,16 @@ class Cluster:
             logging.getLogger("tcjax").setLevel(logging.ERROR)
         try:
             yield hosts
-        except InputError:
-            raise
+            hosts.gather(None)  # process 0 may still be writing, and JAX gives up on one that leaves late
+        except KeyboardInterrupt:
+            _abandon("interrupted", 130)
+        except InputError as error:
+            _abandon(str(error), 2)
         except Exception as error:
             if not _is_lost_peer(error):
                 raise
             cause = str(error).partition("\n")[0][:200]
-            print(f"error: another process has stopped; restart all to resume ({cause})", file=sys.stderr)
-            sys.stderr.flush()
-            os._exit(1)  # an orderly exit would wait for that process
+            _abandon(f"another process has stopped; restart all to resume ({cause})", 1)
 
     def _initialize(self) -> None:
         import jax
@@ -72,6 +76,15 @@ class Cluster:
                 f"the other processes cannot be found: {str(error).rstrip('.')}. Outside a cluster that JAX "
                 "knows, give --coordinator HOST:PORT, --num-processes and --process-id"
             ) from None
+        # JAX has taken SIGTERM for its own way of stopping, which misses a signal before a run's first step.
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def _abandon(message: str, status: int) -> NoReturn:
+    """Leaves without the others, for whom an orderly exit would wait. They notice, and leave too."""
+    print(f"error: {message}", file=sys.stderr, flush=True)
+    time.sleep(_LAST_WORDS_SECONDS)
+    os._exit(status)
 
 
 def _is_lost_peer(error: Exception) -> bool:

@@ -1,17 +1,19 @@
 """Keeps a second run out of a folder while the first is alive."""
 
 import contextlib
+import fcntl
 import hashlib
+import logging
 from collections.abc import Iterator
 from pathlib import Path
-
-import filelock
 
 from tcjax.data.storage import is_remote, located, storage_errors
 from tcjax.errors import InputError
 from tcjax.runtime import cache_folder
 from tcjax.training import hosts
 from tcjax.training.run import DESCRIPTION, DRAFT
+
+_logger = logging.getLogger(__name__)
 
 _LOCK = "lock"
 
@@ -38,12 +40,15 @@ def _lock(folder: Path, held: contextlib.ExitStack) -> None:
     with storage_errors(home):
         made = not home.exists()
         home.mkdir(parents=True, exist_ok=True)
-        try:
-            held.enter_context(filelock.FileLock(home / _LOCK, blocking=False))
-        except filelock.Timeout:
-            raise InputError(
-                f"{folder}: another run is training in this folder; stop it, or choose a new --out"
-            ) from None
+        file = held.enter_context((home / _LOCK).open("a"))
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise InputError(
+            f"{folder}: another run is training in this folder; stop it, or choose a new --out"
+        ) from None
+    except OSError as error:  # a marker file would outlive a killed process, and block its restart
+        _logger.warning("%s: nothing keeps a second run out, as it has no locks (%s)", home, error.strerror)
     held.callback(_tidy, home, made)
 
 

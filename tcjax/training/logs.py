@@ -44,8 +44,9 @@ def open_log(run: Path, *, start: int, steps: int) -> Iterator[Log]:
         return
     run = storage.located(run)
     with storage.writing_into(run) as folder, contextlib.ExitStack() as held:
-        if storage.is_remote(run) and (run / _LINES).exists():  # an object cannot be appended to
-            (folder / _LINES).write_bytes((run / _LINES).read_bytes())
+        with storage.storage_errors(run):
+            if storage.is_remote(run) and (run / _LINES).exists():  # an object cannot be appended to
+                (folder / _LINES).write_bytes((run / _LINES).read_bytes())
         yield _WrittenLog(run, folder, held, start, steps)
 
 

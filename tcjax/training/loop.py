@@ -39,7 +39,7 @@ def train(
     if start:
         _logger.info("Resuming from step %d", start)
 
-    with open_log(run, start=start, steps=config.steps) as log, StopRequests() as stop:
+    with open_log(run, start=start, steps=config.steps) as log, StopRequests(stepper.layout) as stop:
         batches, recent, waited, since = task.batches(start), list[Metrics](), 0.0, time.perf_counter()
         for step in range(start + 1, config.steps + 1):
             asked = time.perf_counter()
@@ -51,7 +51,7 @@ def train(
             jax.block_until_ready(recent[-2:-1])
             log.advance()
 
-            stops = stop.due(step) and step < config.steps
+            stops = stop.due() and step < config.steps
             logs, validates, saves = (
                 step % every == 0 or step == config.steps
                 for every in (config.log_every, config.validate_every, config.checkpoint_every)
@@ -81,7 +81,7 @@ def _finite_means(recent: Sequence[Metrics], last_step: int) -> dict[str, float]
         if broken := [name for name, value in metrics.items() if not math.isfinite(value)]:
             raise InputError(
                 f"step {step}: {', '.join(broken)} became NaN or infinite. The last checkpoint is whole; "
-                "a lower train.learning_rate may help"
+                "a lower train.learning_rate, with a new --out, may help"
             )
     return {name: float(np.mean([metrics[name] for metrics in steps])) for name in steps[0]}
 

@@ -83,7 +83,7 @@ class Run:
         Args:
             folders: For each further folder that the model will need, its name and what fills it.
         """
-        first, *others = hosts.gather({**self._fixed_settings(), **self.inputs})
+        first, *others = hosts.gather({**self._settings(), **self.inputs})
         for index, other in enumerate(others, start=1):
             if differing := [name for name in first if first[name] != other.get(name)]:
                 raise InputError(f"processes 0 and {index} disagree on {', '.join(differing)}")
@@ -109,18 +109,18 @@ class Run:
             else:
                 draft.replace(file)
 
-    def _fixed_settings(self) -> dict[str, Any]:
-        free = _FREE | self.recipe.movable
-        return {name: value for name, value in _settings(to_plain(self.recipe)) if name not in free}
+    def _settings(self) -> dict[str, Any]:
+        settings = _flattened(to_plain(self.recipe))
+        return {name: value for name, value in settings if name not in self.recipe.movable}
 
     def _check_continues(self, old: "Run") -> None:
-        before, after = old._fixed_settings(), self._fixed_settings()
+        before, after = old._settings(), self._settings()
         if before["task"] != after["task"]:
             raise InputError(f"{old.path}: it holds a {before['task']} run; choose a new --out")
         changes = [
             f"{name} was {before.get(name)} and is now {value}"
             for name, value in after.items()
-            if before.get(name) != value
+            if before.get(name) != value and name not in _FREE
         ]
         changes += [
             f"the {name} changed" for name in self.inputs if self.inputs[name] != old.inputs.get(name)
@@ -160,6 +160,6 @@ class Run:
         ).hexdigest()
 
 
-def _settings(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in values.items():
-        yield from _settings(value, f"{name}.") if isinstance(value, dict) else [(prefix + name, value)]
+        yield from _flattened(value, f"{name}.") if isinstance(value, dict) else [(prefix + name, value)]

@@ -1,6 +1,7 @@
 """The device mesh, and where on it weights and batches go."""
 
 import dataclasses
+from typing import Any
 
 import jax
 import numpy as np
@@ -45,7 +46,7 @@ class Layout:
         """Splits each matrix along its longest axis that divides evenly. Vectors are replicated."""
         name, parts = MESH_AXES[1], self.mesh.shape[MESH_AXES[1]]
 
-        def sharding(leaf: jax.ShapeDtypeStruct) -> NamedSharding:
+        def sharding(leaf: Any) -> NamedSharding:
             axes = [axis for axis, size in enumerate(np.shape(leaf)) if size % parts == 0]
             if parts == 1 or np.ndim(leaf) < 2 or not axes:
                 return self.replicated

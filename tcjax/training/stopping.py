@@ -6,21 +6,24 @@ from types import FrameType
 from typing import Any, NoReturn, Self
 
 import jax
-from jax.experimental import multihost_utils
+import numpy as np
+
+from tcjax.training.sharding import Layout
 
 
 class StopRequests:
     """While this is open, a signal is only noted. A second Ctrl-C interrupts at once."""
 
-    def __init__(self) -> None:
-        self._received: int | None = None
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._received = self._agreed = 0
+        self._vote: jax.typing.ArrayLike = 0
+        self._count = jax.jit(jax.numpy.max, out_shardings=layout.replicated)
         self._previous: dict[int, Any] = {}
-        # With several processes, JAX's preemption service owns SIGTERM and picks one step for all of them.
-        self._shared = jax.process_count() > 1
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT,) if self._shared else (signal.SIGINT, signal.SIGTERM):
+            for number in (signal.SIGINT, signal.SIGTERM):
                 self._previous[number] = signal.signal(number, self._note)
         return self
 
@@ -28,19 +31,20 @@ class StopRequests:
         for number, handler in self._previous.items():
             signal.signal(number, handler)
 
-    def due(self, step: int) -> bool:
-        """Whether to stop after this step. Ask at every step, in every process."""
-        if self._shared:
-            return multihost_utils.reached_preemption_sync_point(step)
-        return self._received is not None
+    def due(self) -> bool:
+        """Whether to stop after this step. Every process asks at every step, and all get one answer."""
+        if jax.process_count() == 1:
+            self._agreed = self._received
+        else:  # they act on the vote of the step before, so that the devices never wait for the count
+            ballots = self._layout.assemble(np.full(jax.local_device_count(), self._received, np.int32))
+            self._agreed, self._vote = int(np.asarray(self._vote)), self._count(ballots)
+        return self._agreed > 0
 
     def leave(self) -> NoReturn:
         """Exits with the status that a shell gives the signal, so that no script takes the run for done."""
-        raise SystemExit(128 + (self._received or signal.SIGTERM))
+        raise SystemExit(128 + self._agreed)
 
     def _note(self, number: int, _: FrameType | None) -> None:
         if number == self._received == signal.SIGINT:
             raise KeyboardInterrupt
         self._received = number
-        if self._shared:
-            signal.raise_signal(signal.SIGTERM)

@@ -63,11 +63,11 @@ class Folder:
         self._processes.append(Process([*self._command(self.path), *flags], **options))
         return self._processes[-1]
 
-    def start_two(self, *flags, each=((), ()), **options):
+    def start_two(self, *flags, each=((), ()), environment=None, **options):
         with socket.create_server(("127.0.0.1", 0)) as free:
             address = f"127.0.0.1:{free.getsockname()[1]}"
         flags = [*flags, "--coordinator", address, "--num-processes", 2, "--process-id"]
-        environment = {"JAX_COORDINATOR_BIND_ADDRESS": address}
+        environment = {**(environment or {}), "JAX_COORDINATOR_BIND_ADDRESS": address}
         return [self.start(*flags, i, *own, environment=environment, **options) for i, own in enumerate(each)]
 
     def log(self):

@@ -18,8 +18,7 @@ def bucket(folders, tmp_path_factory):
 
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    flags = ["--host", "127.0.0.1", "--port", port, "--in-memory", "--default-bucket", "bucket"]
-    server = folders(lambda _: ["-m", "gcp_storage_emulator", "start", *flags]).start()
+    server = folders(lambda _: [Path(__file__).with_name("bucket.py"), port]).start()
 
     def listening():
         with socket.socket() as probe:
@@ -35,15 +34,16 @@ def bucket(folders, tmp_path_factory):
     return client, environment
 
 
-def test_a_run_resumes_on_another_machine(bucket, folders, unbroken, tmp_path):
+def test_a_run_resumes_on_two_other_machines(bucket, folders, unbroken, tmp_path):
     client, environment = bucket
     run = folders(path="gs://bucket/run")
     run.start("--nan-at", 23, environment={**environment, "TCJAX_CACHE": str(tmp_path / "a")}).finish(2)
-    second = run.start(environment={**environment, "TCJAX_CACHE": str(tmp_path / "b")})
-    assert "Resuming from step 20" in second.finish()
+    first, second = run.start_two(environment={**environment, "TCJAX_CACHE": str(tmp_path / "b")})
+    assert "Resuming from step 20" in first.finish()
+    second.finish()
     assert sorted(client.ls("bucket/run/latest")) == ["bucket/run/latest/35", "bucket/run/latest/40"]
     log = [json.loads(line) for line in client.cat("bucket/run/log.jsonl").splitlines()]
-    assert [line["loss"] for line in log] == [line["loss"] for line in unbroken.log()]
+    assert [line["loss"] for line in log] == pytest.approx([line["loss"] for line in unbroken.log()], 1e-4)
 
 
 def test_a_grounder_trains_and_is_scored_in_the_bucket(bucket, folders, lamp_data):

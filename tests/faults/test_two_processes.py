@@ -17,8 +17,13 @@ def test_a_run_passes_through_meshes_signals_and_a_dead_peer(run, unbroken):
     first, second = run.start_two("--pause", 0.2)
     first.wait_for(lambda: len(run.log()) > stopped_at + 5)
     second.popen.send_signal(signal.SIGKILL)
-    assert first.popen.wait(200) != 0
+    assert "another process has stopped" in first.finish(1)
     assert f"Resuming from step {stopped_at}\n" in first.output
+
+    first, second = run.start_two("--pause", 0.2)
+    first.wait_for(lambda: "Resuming" in first.output)
+    first.popen.send_signal(signal.SIGKILL)
+    assert second.popen.wait(200) in (1, -signal.SIGABRT)  # JAX aborts a process that loses its coordinator
 
     assert "Resuming from step" in run.start("--mesh.fsdp", 2, devices=8).finish()
     for line, expected in zip(run.log(), unbroken.log(), strict=True):
@@ -27,7 +32,7 @@ def test_a_run_passes_through_meshes_signals_and_a_dead_peer(run, unbroken):
 
 
 def test_processes_with_different_settings_are_refused(run):
-    processes = run.start_two(each=[("--seed", 1), ("--seed", 2)])
+    processes = run.start_two(each=[("--train.steps", 1), ("--train.steps", 2)])
     for process in processes:
-        assert "processes 0 and 1 disagree on seed" in process.finish(2)
+        assert "processes 0 and 1 disagree on train.steps" in process.finish(2)
     assert not run.path.exists()

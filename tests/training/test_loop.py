@@ -1,9 +1,12 @@
 """The loop on a task that has nothing to do with video."""
 
 import dataclasses
+import errno
 import itertools
 import json
+import os
 import shutil
+from pathlib import Path
 
 import chex
 import jax
@@ -57,6 +60,14 @@ def test_resuming_gives_the_same_state_and_log(unbroken, tmp_path, stop_at):
     for name in ("step", "loss"):
         assert logged(tmp_path, name) == logged(unbroken[0], name)
     chex.assert_trees_all_equal(best_variables(tmp_path), jax.device_get(unbroken[1].averaged))
+
+
+def test_version_1_checkpoints_still_resume(unbroken, tmp_path):
+    """The fixture stands for what users have stored. If this fails, write a migration; keep the fixture."""
+    run = shutil.copytree(Path(__file__).with_name("checkpoints_v1"), tmp_path / "run")
+    before = (run / "log.jsonl").read_text()
+    chex.assert_trees_all_close(train(regression(), CONFIG, run), unbroken[1], rtol=1e-4, atol=1e-6)
+    assert (run / "log.jsonl").read_text().startswith(before)  # with its timings, so no step ran again
 
 
 def test_a_nan_names_its_term_and_leaves_the_checkpoint_whole(unbroken, tmp_path):
@@ -139,3 +150,19 @@ def test_accumulation_gives_the_step_of_the_whole_batch():
 def test_a_mesh_that_does_not_fit(changes, mesh, message):
     with pytest.raises(InputError, match=message):
         Stepper(regression().loss, dataclasses.replace(CONFIG, **changes), mesh)
+
+
+def test_a_checkpoint_that_cannot_be_read_just_now_stays(unbroken, tmp_path, monkeypatch):
+    def refuse(*_, **__):
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+
+    run = shutil.copytree(unbroken[0], tmp_path / "run")
+    monkeypatch.setattr("orbax.checkpoint.Checkpointer.restore", refuse)
+    with pytest.raises(InputError, match="latest/20: the checkpoint cannot be read now: Permission denied"):
+        train(regression(), CONFIG, run)
+    assert not list(run.glob("damaged*"))
+
+
+def test_a_nan_score_is_never_the_best(tmp_path):
+    train(regression(scores=[5.0, np.nan, 1.0, 2.0]), CONFIG, tmp_path)
+    assert [folder.name for folder in (tmp_path / "best").iterdir()] == ["5"]
