@@ -72,8 +72,8 @@ class Looks:
     def gains(self, evidence: Curve, seed: int) -> Curve:
         """How much nearer each row is to the event at `seed` than to the background, in evidence and looks.
 
-        The background is the rows whose evidence falls well below the seed's, and an imagined row that
-        is unlike it in both. An event that fills the video has only that to differ from, and is found whole.
+        The background is the rows whose evidence falls well below the seed's. Where those are few, an
+        imagined row that is unlike it in both stands in, so an event that fills the video is found whole.
         """
         near = np.exp(-2 * self._row_seconds * np.abs(self._neighbours[seed] - seed)) * (
             self._weights[seed] > 0
@@ -81,7 +81,8 @@ class Looks:
         look = near.astype(np.float32) @ self._rows[self._neighbours[seed]]
         cosines, fall = self._rows @ look / max(np.linalg.norm(look), 1e-12), evidence[seed] - evidence
         allowed = 0.6 + 0.14 * evidence[seed] + 6.3 * np.sqrt((1 - cosines).clip(0))
-        background = np.append(np.clip(0.5 + (fall - allowed) / 3, 0, 1), max(0.5, len(fall) / 200))
+        real, imagined = np.clip(0.5 + (fall - allowed) / 3, 0, 1), max(0.5, len(fall) / 200)
+        background = np.append(real, imagined / (1 + (real.sum() / (10 * imagined)) ** 2))
         usual_fall = np.average(np.append(fall, 20), weights=background)
         usual_cosine = np.average(np.append(cosines, 0.2), weights=background)
         by_evidence = 0.75 * usual_fall - 2 - fall
