@@ -23,6 +23,7 @@ from tcjax.data.digests import file_digest, file_state
 from tcjax.data.encoder_names import encoder_name
 from tcjax.data.feature_files import Track
 from tcjax.data.feature_folder import FeatureFolder
+from tcjax.data.fields import VIDEO_SUFFIXES
 from tcjax.data.progress import progress_bar
 from tcjax.data.timed_text import SUBTITLE_SUFFIXES
 from tcjax.errors import InputError
@@ -106,7 +107,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
 def _sort_inputs(inputs: Sequence[Path]) -> tuple[dict[str, list[Path]], list[Path], list[Path]]:
     """The videos by id, the subtitle files and the caption files."""
-    suffixes, found = (*listing.VIDEO_SUFFIXES, *SUBTITLE_SUFFIXES), []
+    suffixes, found = (*VIDEO_SUFFIXES, *SUBTITLE_SUFFIXES), []
     for path in inputs:
         file_state(path)  # a mistyped name stops the command now
         if not (inside := list(listing.files_under(path, suffixes)) if path.is_dir() else [path]):

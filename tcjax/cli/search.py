@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tcjax.cli import answers, arguments
 from tcjax.data import listing
+from tcjax.data.fields import VIDEO_SUFFIXES
 from tcjax.data.steps import split_sentences
 from tcjax.errors import InputError
 from tcjax.report.document import Document, Table, printable
@@ -76,10 +77,10 @@ def main(argv: Sequence[str] | None = None) -> None:
 def _files(folder: Path) -> list[Path]:
     from tcjax.loading.feature_kind import FEATURE_SUFFIXES
 
-    for suffixes in (listing.VIDEO_SUFFIXES, FEATURE_SUFFIXES):
+    for suffixes in (VIDEO_SUFFIXES, FEATURE_SUFFIXES):
         if paths := list(listing.files_under(folder, suffixes)):
             return paths
-    raise InputError(f"{folder}: no videos here; expected {', '.join(listing.VIDEO_SUFFIXES)} files")
+    raise InputError(f"{folder}: no videos here; expected {', '.join(VIDEO_SUFFIXES)} files")
 
 
 def _matches(model: "LoadedModel", paths: Sequence[Path], sentences: Sequence[str]) -> Iterator[_Match]:

@@ -17,7 +17,12 @@ MAX_MAGNITUDE = 1e12
 MAX_ITEMS = 1_000_000
 MAX_CHARACTERS = 100_000
 
-_VIDEO_SUFFIX = re.compile(r"(?<=.)\.(mp4|m4v|mkv|mov|avi|webm|mpe?g|flv|wmv)$", re.IGNORECASE)
+VIDEO_SUFFIXES = (
+    *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg"),
+    *(".ts", ".mts", ".m2ts", ".flv", ".wmv", ".ogv", ".3gp", ".mxf"),
+)
+
+_VIDEO_SUFFIX = re.compile(f"(?<=.)({'|'.join(map(re.escape, VIDEO_SUFFIXES))})$", re.IGNORECASE)
 _SHORT = reprlib.Repr()
 _SHORT.maxstring = 80
 

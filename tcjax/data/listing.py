@@ -5,12 +5,8 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from tcjax.data import fields, files
+from tcjax.data.fields import VIDEO_SUFFIXES
 from tcjax.errors import InputError
-
-VIDEO_SUFFIXES = (
-    *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg"),
-    *(".ts", ".mts", ".m2ts", ".flv", ".wmv", ".ogv", ".3gp", ".mxf"),
-)
 
 
 def list_videos(folder: str | Path) -> dict[str, Path]:

@@ -15,12 +15,9 @@ from av.video.reformatter import VideoReformatter
 from jaxtyping import UInt8
 from numpy.typing import ArrayLike
 
-from tcjax.data.listing import list_videos
 from tcjax.data.video_index import VideoIndex, opened, read_index
 from tcjax.errors import InputError
 from tcjax.timeline.clips import clip_edges
-
-__all__ = ["Frame", "VideoInfo", "frames_at", "frames_every", "list_videos", "probe", "read_frames"]
 
 Frame = UInt8[np.ndarray, "height width 3"]
 

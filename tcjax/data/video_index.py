@@ -24,6 +24,7 @@ from tcjax.errors import InputError
 # so that they can be called by their name.
 _FORMATS = "mov,matroska,avi,mpeg,mpegts,flv,asf,ogg,mxf,dv,rm,nut,ivf,gif,yuv4mpegpipe,mp3,wav,flac,aac,aiff"
 _SLACK_SECONDS = 0.5
+_ASF_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")  # opens the File Properties Object
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -95,7 +96,7 @@ def _read_index(path: Path, state: FileState) -> VideoIndex:
         starts, keyframes, end, end_of_all = _scan(container, stream)
         sounds = (s for s in container.streams.audio if s.start_time is not None)
         origin = min([float(starts.min()), *(max(0.0, _first_seconds(sound)) for sound in sounds)])
-        if _is_cut_short(container, stream, kind, end_of_all - min(origin, 0)):
+        if _is_cut_short(path, container, stream, kind, end_of_all - min(origin, 0)):
             raise InputError(f"the video is cut short: its frames end at {end - origin:.1f} s")
         return VideoIndex(
             stream=stream.index,
@@ -149,10 +150,23 @@ def _picture_stream(container: InputContainer) -> av.VideoStream:
     return max(streams, key=lambda s: (bool(s.disposition & Disposition.default), s.width * s.height))
 
 
-def _is_cut_short(container: InputContainer, stream: av.VideoStream, kind: str, end: float) -> bool:
+def _is_cut_short(
+    path: Path, container: InputContainer, stream: av.VideoStream, kind: str, end: float
+) -> bool:
     """Whether the header promises more than the file holds. Broadcast formats promise nothing."""
     if kind == "mov" and len(entries := stream.index_entries):
         return entries[-1].pos + entries[-1].size > (container.size or 0)
     if kind == "avi":  # FFmpeg scales the duration to the bytes that are left, but keeps the frame count
         return end < stream.frames * (stream.time_base or 0) - _SLACK_SECONDS
-    return kind in ("matroska", "flv") and end < (container.duration or 0) / av.time_base - _SLACK_SECONDS
+    if kind == "asf":  # FFmpeg withholds the duration of a file that is much too small
+        return _asf_size(path) > (container.size or 0)
+    stated = (container.duration or 0) / av.time_base
+    return kind in ("matroska", "flv", "mxf") and end < stated - _SLACK_SECONDS
+
+
+def _asf_size(path: Path) -> int:
+    """The bytes that a WMV's header promises: none if it is flagged as a broadcast."""
+    with files.file_errors(path), path.open("rb") as file:
+        properties = file.read(1 << 20).partition(_ASF_PROPERTIES)[2]
+    size, flags = (int.from_bytes(field, "little") for field in (properties[24:32], properties[72:76]))
+    return 0 if flags & 1 else size

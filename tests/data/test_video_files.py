@@ -6,7 +6,9 @@ import av
 import numpy as np
 import pytest
 
-from tcjax.data.video_files import frames_at, frames_every, list_videos, probe, read_frames
+from tcjax.data.fields import VIDEO_SUFFIXES, video_id
+from tcjax.data.listing import list_videos
+from tcjax.data.video_files import frames_at, frames_every, probe, read_frames
 from tcjax.data.video_writer import write_video
 from tcjax.errors import InputError
 
@@ -208,12 +210,18 @@ def test_audio_is_called_audio_even_with_cover_art(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "options"), [("a.mp4", {}), ("a.mp4", {"movflags": "faststart"}), ("a.mkv", {}), ("a.avi", {})]
+    ("name", "options"),
+    [
+        *((name, {}) for name in ("a.mp4", "a.mkv", "a.avi")),
+        ("a.mp4", {"movflags": "faststart"}),
+        ("a.wmv", {"codec": "wmv2"}),
+        ("a.mxf", {"codec": "mpeg2video", "rate": 25}),
+    ],
 )
 def test_a_truncated_file_is_refused_before_decoding(tmp_path, name, options):
     noise = np.random.default_rng(0).integers(0, 256, (60, 32, 64, 3), np.uint8)
-    path = encode(tmp_path / name, np.arange(60) / 10, frames=noise, **options)
-    assert probe(path).duration == pytest.approx(6)
+    path = encode(tmp_path / name, np.arange(60) / (rate := options.get("rate", 10)), frames=noise, **options)
+    assert probe(path).duration == pytest.approx(60 / rate)
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
     with pytest.raises(InputError, match=f"{name}: the video is cut short"):
         probe(path)
@@ -247,3 +255,10 @@ def test_a_folder_is_listed_by_id(tmp_path):
     shutil.copy(tmp_path / "b.MP4", tmp_path / "day 2" / "b.webm")
     with pytest.raises(InputError, match=r"b\.MP4, .*b\.webm: these share the id 'b'"):
         list_videos(tmp_path)
+
+
+def test_annotations_may_name_any_listed_file_with_its_suffix(tmp_path):
+    names = [f"take {number}{suffix.upper()}" for number, suffix in enumerate(VIDEO_SUFFIXES)]
+    for name in names:
+        (tmp_path / name).touch()
+    assert list_videos(tmp_path) == {video_id(name): tmp_path / name for name in names}
