@@ -8,9 +8,7 @@ from tcjax.errors import InputError
 
 MAX_STEPS = 2000
 
-_MARKER = re.compile(
-    r"(?:[-*+•–]\s+(?:\[[ x]\]\s+)?|\(?\d{1,4}[.)]\s+|step\s+\d{1,4}\s*[:.)]\s+)(?=\S)", re.I
-)
+_MARKER = re.compile(r"^(?:[-*+•–](?:\s+\[[ x]\])?|\(?\d{1,4}[.)]|step\s+\d{1,4}\s*[:.)])(?:\s+|$)", re.I)
 _ABBREVIATION = (
     r"(?<!\b[A-Z]\.)(?<!\b(?:Mr|Ms|Dr|St|vs|oz|lb)\.)(?<!\b(?:Mrs|e\.g|i\.e|tsp|min)\.)(?<!\btbsp\.)"
 )
@@ -34,7 +32,7 @@ def read_steps(path: Path) -> list[str]:
 def split_sentences(paragraph: str) -> list[str]:
     """A line break ends a sentence, as does a full stop that does not belong to a common abbreviation."""
     parts = (part.strip() for line in _from_lines(paragraph) for part in _SENTENCE_END.split(line))
-    return [part for part in parts if part]
+    return [sentence for part in parts if (sentence := _MARKER.sub("", part))]
 
 
 def _from_lines(content: str) -> list[str]:
@@ -44,7 +42,9 @@ def _from_lines(content: str) -> list[str]:
             if "\0" in line:
                 raise InputError("not text")
             if line := line.strip():
-                steps.append(fields.words(line[marker.end() :] if (marker := _MARKER.match(line)) else line))
+                if not any(map(str.isalnum, step := _MARKER.sub("", line))):
+                    raise InputError(f"expected words, found {fields.quote(line)}")
+                steps.append(fields.words(step))
     return steps
 
 

@@ -28,8 +28,10 @@ def test_the_forms_of_a_list(tmp_path, name, content):
         ("[]", "found 0"),
         ('["a", 2]', "entry 2: expected text"),
         ("step\n" * 2001, "2,001"),
+        ("1. Whisk\n2.\n3. Fry", "line 2: expected words, found '2.'"),
+        ("Whisk\n\n---\nFry", "line 3: expected words"),
     ],
-    ids=range(4),
+    ids=range(6),
 )
 def test_bad_lists(tmp_path, content, message):
     (tmp_path / "steps").write_text(content)
@@ -45,3 +47,7 @@ def test_a_paragraph_splits_at_the_ends_of_sentences_only():
         "Why?",
         "He leaves",
     ]
+
+
+def test_the_numbers_of_a_list_on_one_line_are_not_sentences():
+    assert split_sentences("1. Count to 3. 2. Hide. Step 3: Wait.") == ["Count to 3.", "Hide.", "Wait."]
