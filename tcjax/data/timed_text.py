@@ -50,12 +50,6 @@ def read_cues(path: str | Path) -> list[Cue]:
     return worded
 
 
-def write_cues(path: str | Path, cues: Iterable[Cue]) -> None:
-    """Writes SRT for `.srt`, WebVTT for `.vtt`, and otherwise a chapter list."""
-    render = {".srt": srt, ".vtt": webvtt}.get(Path(path).suffix.lower(), chapters)
-    files.write_text(Path(path), [render(cues)])
-
-
 def srt(cues: Iterable[Cue]) -> str:
     def escape(text: str) -> str:
         return re.sub(r"[<{\\](?=\S)|--(?=>)", rf"\g<0>{_JOINER}", text)

@@ -51,8 +51,8 @@ def video_features(
     return Video(listing.file_id(path), track.duration, track.rows, clip_seconds, path=path)
 
 
-def recorded_encoder(recorded: str | None, source: str | Path | None = None) -> SiglipEncoder:
-    """The encoder that a feature file or a run records, from `source` if it is no longer where it was."""
+def recorded_encoder(recorded: str | None) -> SiglipEncoder:
+    """The encoder that a feature file or a run records."""
     name = encoder_names.parse_name(recorded or "")
     if name is None or name.reads_text:
         origin = f"come from {recorded!r}" if recorded else "do not record their encoder"
@@ -60,11 +60,10 @@ def recorded_encoder(recorded: str | None, source: str | Path | None = None) -> 
             f"the features {origin}, so they cannot be made from a video file; "
             "that needs one set of features that `tcjax extract` made from videos"
         )
-    encoder = SiglipEncoder(source or name.source)
+    encoder = SiglipEncoder(name.source)
     if not encoder_names.same_encoder(encoder.name, recorded):
         raise InputError(
-            f"{source or name.source}: its weights or settings are not those of "
-            f"{recorded!r}, which made the features"
+            f"{name.source}: its weights or settings are not those of {recorded!r}, which made the features"
         )
     return encoder
 

@@ -11,7 +11,7 @@ from tcjax.cli import main
 from tcjax.data.feature_files import read_track
 from tcjax.data.feature_folder import FeatureFolder
 from tcjax.data.features import Features
-from tcjax.data.timed_text import Cue, write_cues
+from tcjax.data.timed_text import Cue, srt, webvtt
 from tcjax.data.video_writer import write_video
 from tcjax.errors import InputError
 from tcjax.pretrained.sentence_encoder import SentenceEncoder
@@ -177,7 +177,7 @@ def test_a_mistake_stops_the_command_before_any_work(
 
 def test_subtitles_become_a_track_beside_the_frames(extract, videos, tiny_bert, tmp_path):
     cues = [Cue(0.5, 1.125, "a b"), Cue(1.125, 1.5, "c"), Cue(2.2, 2.2, "d"), Cue(9, 10, "e")]
-    write_cues(videos / "a.en.vtt", cues)
+    (videos / "a.en.vtt").write_text(webvtt(cues))
     (videos / "z.srt").write_text("1\n00:00:02,000 --> 00:00:01,000\nbackwards\n")
     status, summary, errors = extract(videos, "--text", encoder=tiny_bert, out="text")
     assert (status, summary) == (2, "2 written, 0 up to date, 1 failed")
@@ -194,7 +194,7 @@ def test_subtitles_become_a_track_beside_the_frames(extract, videos, tiny_bert, 
 
 
 def test_subtitles_alone_last_until_a_given_duration_or_their_last_cue(extract, tiny_bert, tmp_path):
-    write_cues(tmp_path / "a.srt", [Cue(1, 2, "a")])
+    (tmp_path / "a.srt").write_text(srt([Cue(1, 2, "a")]))
     (tmp_path / "lengths.csv").write_text("video,duration\na,5\n")
     assert "the rows end at the last cue" in extract(tmp_path / "a.srt", encoder=tiny_bert)[2]
     assert len(read_track(tmp_path / "out" / "a.safetensors").rows) == 4

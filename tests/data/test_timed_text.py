@@ -1,7 +1,7 @@
 import av
 import pytest
 
-from tcjax.data.timed_text import Cue, chapters, read_cues, srt, webvtt, write_cues
+from tcjax.data.timed_text import Cue, chapters, read_cues, srt, webvtt
 from tcjax.errors import InputError
 
 CUES = [Cue(1, 2.5, "Crack two eggs, then whisk."), Cue(65.25, 3601, "1984"), Cue(3601, 3602, "a < b & c")]
@@ -81,10 +81,11 @@ def test_cues_without_text_are_counted(tmp_path, caplog):
     assert "cues without text, left out: 1" in caplog.text
 
 
-@pytest.mark.parametrize("name", ["a.srt", "a.vtt"])
-def test_written_text_stays_text(tmp_path, name):
+@pytest.mark.parametrize(("name", "render"), [("a.srt", srt), ("a.vtt", webvtt)])
+def test_written_text_stays_text(tmp_path, name, render):
     texts = ["<b>bold</b> &amp; {\\an8} café", "one\n\n00:00:05,000 --> 00:00:06,000\ntwo", "NOTE 7", "7"]
-    write_cues(tmp_path / name, [Cue(start, start + 0.9996, text) for start, text in enumerate(texts)])
+    cues = [Cue(start, start + 0.9996, text) for start, text in enumerate(texts)]
+    (tmp_path / name).write_text(render(cues), encoding="utf-8")
     expected = [Cue(start, start + 1, " ".join(text.split())) for start, text in enumerate(texts)]
     assert read_cues(tmp_path / name) == expected
     with av.open(str(tmp_path / name)) as container:  # FFmpeg, as an independent reader

@@ -91,8 +91,8 @@ def test_leaving_early_stops_the_decoding_threads(encoder, tmp_path):
 def test_an_encoder_is_rebuilt_from_its_record(encoder, tiny_siglip, other_siglip, tmp_path):
     assert recorded_encoder(encoder.name).name == encoder.name
     moved = shutil.copytree(tiny_siglip, tmp_path / "moved + renamed@2")
-    assert same_encoder(recorded_encoder(encoder.name, moved).name, encoder.name)
     recorded = SiglipEncoder(moved).name
+    assert same_encoder(recorded_encoder(recorded).name, encoder.name)
     shutil.copy(other_siglip / "model.safetensors", moved)
     with pytest.raises(InputError, match="its weights or settings are not those of"):
         recorded_encoder(recorded)
