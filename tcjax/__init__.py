@@ -7,8 +7,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tcjax.data.prompt_timeline import read_timeline
     from tcjax.errors import InputError
     from tcjax.loading import load
+    from tcjax.loading.generators import load_generator
     from tcjax.ops import (
         bridge_loss,
         info_nce_loss,
@@ -30,6 +32,8 @@ __all__ = [
     "bridge_loss",
     "info_nce_loss",
     "load",
+    "load_generator",
+    "read_timeline",
     "routed_attention",
     "routing_penalty",
     "soft_dtw",
@@ -40,7 +44,13 @@ __all__ = [
 ]
 
 # Every other name lives in tcjax.ops.
-_HOMES = {"InputError": "tcjax.errors", "Video": "tcjax.timeline", "load": "tcjax.loading"}
+_HOMES = {
+    "InputError": "tcjax.errors",
+    "Video": "tcjax.timeline",
+    "load": "tcjax.loading",
+    "load_generator": "tcjax.loading.generators",
+    "read_timeline": "tcjax.data.prompt_timeline",
+}
 
 
 def __getattr__(name: str) -> Any:

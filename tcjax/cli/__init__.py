@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import tcjax
 from tcjax.errors import InputError
+from tcjax.report.document import printable
 from tcjax.runtime import hide_late_reads
 
 _COMMANDS = {
@@ -44,7 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise InputError(f"unknown command {name!r}; the commands are {', '.join(_COMMANDS)}")
         importlib.import_module(f"tcjax.cli.{name}").main(arguments)
     except InputError as error:
-        print(f"error: {error}", file=sys.stderr)
+        _say(f"error: {error}")
         return 2
     except KeyboardInterrupt:
         return 130
@@ -59,7 +60,12 @@ class _StderrHandler(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "warning: " if record.levelno >= logging.WARNING else ""
-        print(prefix + record.getMessage(), file=sys.stderr)
+        _say(prefix + record.getMessage())
+
+
+def _say(message: str) -> None:
+    """Messages hold users' file names, which must not drive the terminal."""
+    print(*map(printable, message.split("\n")), sep="\n", file=sys.stderr)
 
 
 def _log_to_stderr() -> None:

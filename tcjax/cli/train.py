@@ -4,7 +4,7 @@ import dataclasses
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Generic, TypeVar
+from typing import Annotated, Any, Generic, TypeVar
 
 import tyro
 
@@ -60,8 +60,9 @@ def _parse(argv: list[str]) -> _Arguments[Recipe]:
         name, recipe = "grounder", from_plain({})
     else:
         name, recipe = "demo", read_recipe(SHIPPED / "demo.toml")
+    generic: Any = _Arguments  # the recipe's own type decides which flags there are
     return tyro.cli(
-        _Arguments[type(recipe)],  # type: ignore[misc, index]
+        generic[type(recipe)],
         prog="tcjax train [RECIPE]",
         description=_DESCRIPTION + ", ".join(sorted(file.stem for file in SHIPPED.glob("*.toml"))),
         args=argv,

@@ -103,6 +103,7 @@ def test_a_folder_with_other_files_is_left_alone(train_command, tmp_path, capsys
     ("arguments", "message"),
     [
         (["cooking"], "needs --data.root"),
+        (["--data.root", "a\x1b[2Jb"], r"a\x1b[2Jb: data.root"),
         (["cookin.toml"], "the shipped recipes are"),
         (["--data.root", "nowhere"], "nowhere: data.root is not a folder"),
     ],
