@@ -20,6 +20,7 @@ from tcjax.pretrained.decoder import DecoderConfig
 from tcjax.pretrained.sampling import Sampling
 
 SETTINGS_FILES = ("config.json", "preprocessor_config.json", "tokenizer.json")
+_PROCESSOR = "processor_config.json"  # transformers 5 saves the preprocessing within this file, and not apart
 
 
 class Footage(NamedTuple):
@@ -95,20 +96,21 @@ class Backbone(abc.ABC):
     """The modules in which checkpoints keep the language model. The last is its name in transformers."""
 
     def __init__(self, name: str | Path) -> None:
-        self.name, self._folder = str(name), hub.model_folder(name, SETTINGS_FILES)
-        config, preprocessor, tokenizer = (self._folder / file for file in SETTINGS_FILES)
+        self.name, self._files = str(name), _settings_files(name)
+        config, preprocessor, tokenizer = self._files
         settings, preprocessing = hub.read_json(config), hub.read_json(preprocessor)
         with fields.at(config):
             self.decoder = self._configure(settings)
         with fields.at(preprocessor):
-            self._configure_preprocessing(preprocessing)
+            nested = fields.optional(preprocessing, "image_processor", fields.record)
+            self._configure_preprocessing(nested or preprocessing)
         self.chat = Chat(tokenizer, self.template, self.decoder.vocabulary_size)
         self._weights = hub.weights(name)
 
     @functools.cached_property
     def fingerprint(self) -> str:
         """A digest of the settings and of a thousand samples of each weight file, so it is quick at 7B."""
-        digest = hashlib.sha256(b"".join((self._folder / file).read_bytes() for file in SETTINGS_FILES))
+        digest = hashlib.sha256(b"".join(file.read_bytes() for file in self._files))
         for path in self._weights.files:
             with path.open("rb") as file:
                 for offset in range(0, size := path.stat().st_size, max(4096, size // 1024)):
@@ -136,7 +138,7 @@ class Backbone(abc.ABC):
 
     @abc.abstractmethod
     def _configure_preprocessing(self, settings: fields.Record) -> None:
-        """Takes in `preprocessor_config.json`."""
+        """Takes in the image processor's settings."""
 
     @abc.abstractmethod
     def view(self, footage: Footage, sampling: Sampling) -> View:
@@ -157,6 +159,17 @@ class Backbone(abc.ABC):
     @abc.abstractmethod
     def vision_params(self, dtype: DTypeLike) -> dict[str, Any]:
         """The parameters of `vision`."""
+
+
+def _settings_files(name: str | Path) -> list[Path]:
+    """The files with a checkpoint's config, preprocessing and tokenizer."""
+    config, preprocessor, tokenizer = SETTINGS_FILES
+    folder = hub.model_folder(name, [config, tokenizer], optional=[preprocessor, _PROCESSOR])
+    is_only = (folder / _PROCESSOR).is_file() and not (folder / preprocessor).is_file()
+    if is_only and "image_processor" in hub.read_json(folder / _PROCESSOR):
+        return [folder / file for file in (config, _PROCESSOR, tokenizer)]
+    folder = hub.model_folder(name, SETTINGS_FILES)
+    return [folder / file for file in SETTINGS_FILES]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -66,6 +66,24 @@ def test_a_checkpoint_that_would_be_misread_is_refused(copy, changes, message):
         open_backbone(copy)
 
 
+@pytest.mark.parametrize("checkpoint", ["tiny_qwen", "tiny_smolvlm"])
+def test_preprocessing_is_found_where_transformers_5_saves_it(request, checkpoint, tmp_path):
+    folder = shutil.copytree(published := request.getfixturevalue(checkpoint), tmp_path / "saved")
+    settings = json.loads((folder / "preprocessor_config.json").read_text())
+    (folder / "preprocessor_config.json").unlink()
+    (folder / "processor_config.json").write_text(json.dumps({"image_seq_len": 4}))
+    with pytest.raises(InputError, match=r"has no preprocessor_config\.json"):
+        open_backbone(folder)
+
+    (folder / "processor_config.json").write_text(json.dumps({"image_processor": settings}))
+    frame = np.random.default_rng(0).integers(256, size=(30, 40, 3), dtype=np.uint8)
+    found, expected = (
+        backbone.pixels(frame, backbone.view(Footage(2, 40, 30, 10), Sampling()))
+        for backbone in map(open_backbone, (folder, published))
+    )
+    np.testing.assert_array_equal(found, expected)
+
+
 def test_a_missing_shard_is_found_on_opening(copy):
     (copy / "model-00002-of-00002.safetensors").unlink()
     with pytest.raises(InputError, match="model-00002-of-00002"):
