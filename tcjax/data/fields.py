@@ -111,6 +111,12 @@ def index(value: Any) -> int:
     return int(result)
 
 
+def size(value: Any) -> int:
+    """A whole number above 0."""
+    positive(value)
+    return index(value)
+
+
 def span(value: Any) -> Span:
     if not isinstance(value, list) or len(value) != 2:
         raise InputError(f"expected [start, end], found {quote(value)}")

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from tcjax.data import fields
-from tcjax.data.fields import Record, optional, required
+from tcjax.data.fields import Record, optional, required, size
 from tcjax.errors import InputError
 from tcjax.pretrained.decoder import DecoderConfig
 from tcjax.pretrained.weights import Weights
@@ -22,10 +22,6 @@ MODULES = {
     "down": "mlp.down_proj",
 }
 """Where transformers keeps each projection of a layer."""
-
-
-def size(value: Any) -> int:
-    return fields.index(fields.positive(value))
 
 
 def decoder_config(raw: Record, *, attention_bias: bool, tied: bool) -> DecoderConfig:

@@ -79,7 +79,7 @@ def _settings(raw: Mapping[str, Any], sizes: Mapping[str, str]) -> dict[str, Any
     if (activation := entry.get("hidden_act", "gelu_pytorch_tanh")) != "gelu_pytorch_tanh":
         raise InputError(f"'hidden_act' is {fields.quote(activation)}, and SigLIP's is 'gelu_pytorch_tanh'")
     found: dict[str, Any] = {
-        ours: fields.optional(entry, theirs, lambda value: fields.index(fields.positive(value)))
+        ours: fields.optional(entry, theirs, fields.size)
         for ours, theirs in {**_TOWER_SIZES, **sizes}.items()
     }
     found["norm_epsilon"] = fields.optional(entry, "layer_norm_eps", fields.positive)

@@ -12,9 +12,8 @@ from tcjax.errors import InputError
 from tcjax.settings import check_range
 
 Latents = Float[Array, "*shape"]
-Denoiser = Callable[
-    [Latents, float, float], Latents
-]  # from a sample, its σ and its timestep to the clean one
+Denoiser = Callable[[Latents, float, float], Latents]
+"""From a sample, its σ and its timestep to the clean one."""
 
 TIMESTEPS = 1000
 

@@ -106,9 +106,8 @@ def mix(
     grouped = weights.astype(value.dtype).reshape(batch, key_heads, -1, queries, keys)
     mixed = jnp.einsum("bhgqk,bkhd->bhgqd", grouped, value, preferred_element_type=jnp.float32)
     mixed = mixed.reshape(batch, heads, queries, -1)
-    return mixed[..., :depth].swapaxes(1, 2).astype(value.dtype), None if shows is None else mixed[
-        ..., depth:
-    ]
+    attended = mixed[..., :depth].swapaxes(1, 2).astype(value.dtype)
+    return attended, None if shows is None else mixed[..., depth:]
 
 
 def redirect(

@@ -11,7 +11,6 @@ from tcjax.data import fields
 from tcjax.pretrained.backbone import Backbone, Footage, Normaliser, Prefix, View, text_positions
 from tcjax.pretrained.chat import Template
 from tcjax.pretrained.decoder import DecoderConfig
-from tcjax.pretrained.decoder_weights import size
 from tcjax.pretrained.qwen_vl import weights
 from tcjax.pretrained.qwen_vl.vision import QwenVision
 from tcjax.pretrained.sampling import Sampling
@@ -40,10 +39,11 @@ class QwenVl(Backbone):
     def _configure_preprocessing(self, settings: fields.Record) -> None:
         self._normalise = Normaliser.read(settings)
         limits = fields.optional(settings, "size", fields.record) or {}
-        least = fields.optional(settings, "min_pixels", size) or fields.optional(
-            limits, "shortest_edge", size
+        self._min_pixels = (
+            fields.optional(settings, "min_pixels", fields.size)
+            or fields.optional(limits, "shortest_edge", fields.size)
+            or 56 * 56
         )
-        self._min_pixels = least or 56 * 56
 
     def view(self, footage: Footage, sampling: Sampling) -> View:
         together, token = self._vision.patch_frames, self._vision.patch_size * self._vision.merge

@@ -3,9 +3,9 @@
 from typing import Any
 
 from tcjax.data import fields
-from tcjax.data.fields import Record, optional, required
+from tcjax.data.fields import Record, optional, required, size
 from tcjax.pretrained.decoder import DecoderConfig
-from tcjax.pretrained.decoder_weights import decoder_config, rms_norm, size, stacked
+from tcjax.pretrained.decoder_weights import decoder_config, rms_norm, stacked
 from tcjax.pretrained.qwen_vl.vision import QwenVisionConfig
 from tcjax.pretrained.weights import Weights
 

@@ -11,7 +11,6 @@ from tcjax.data import fields
 from tcjax.pretrained.backbone import Backbone, Footage, Normaliser, Prefix, View, text_positions
 from tcjax.pretrained.chat import Template
 from tcjax.pretrained.decoder import DecoderConfig
-from tcjax.pretrained.decoder_weights import size
 from tcjax.pretrained.sampling import Sampling
 from tcjax.pretrained.smolvlm import weights
 from tcjax.pretrained.smolvlm.vision import SmolVision
@@ -40,9 +39,8 @@ class SmolVlm(Backbone):
 
     def _configure_preprocessing(self, settings: fields.Record) -> None:
         self._normalise = Normaliser.read(settings)
-        self._longest_edge = fields.required(
-            fields.required(settings, "size", fields.record), "longest_edge", size
-        )
+        limits = fields.required(settings, "size", fields.record)
+        self._longest_edge = fields.required(limits, "longest_edge", fields.size)
 
     def view(self, footage: Footage, sampling: Sampling) -> View:
         rate = sampling.fps or 1.0

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from tcjax.data import fields
-from tcjax.data.fields import Record, at, list_of, optional, quote, required
+from tcjax.data.fields import Record, at, list_of, optional, quote, required, size
 from tcjax.errors import InputError
 from tcjax.pretrained import hub
 from tcjax.pretrained.wan.presets import WanConfig
@@ -55,13 +55,8 @@ def check_supported(raw: Record, supported: Mapping[str, Any]) -> None:
             )
 
 
-def _size(value: Any) -> int:
-    fields.positive(value)
-    return fields.index(value)
-
-
 def _sizes(raw: Record, **keys: str) -> dict[str, Any]:
-    return {name: required(raw, key, _size) for name, key in keys.items()}
+    return {name: required(raw, key, size) for name, key in keys.items()}
 
 
 def _boundary(raw: Record) -> float:
@@ -80,11 +75,11 @@ def _transformer(raw: Record) -> TransformerConfig:
         timestep_width="freq_dim",
     )
     check_supported(raw, {"cross_attn_norm": True, "image_dim": None, "added_kv_proj_dim": None})
-    patch = required(raw, "patch_size", list_of(_size))
+    patch = required(raw, "patch_size", list_of(size))
     if len(patch) != 3 or patch[0] != 1:
         raise InputError(f"'patch_size' is {list(patch)}, but must be [1, height, width]")
     return TransformerConfig(
-        width=sizes["heads"] * required(raw, "attention_head_dim", _size),
+        width=sizes["heads"] * required(raw, "attention_head_dim", size),
         patch=(patch[1], patch[2]),
         norm_epsilon=required(raw, "eps", fields.positive),
         **sizes,
@@ -109,16 +104,16 @@ def _umt5(raw: Record) -> Umt5Config:
 
 def _vae(raw: Record) -> VaeConfig:
     check_supported(raw, {"is_residual": False, "patch_size": None, "out_channels": 3})
-    base = optional(raw, "decoder_base_dim", _size) or required(raw, "base_dim", _size)
+    base = optional(raw, "decoder_base_dim", size) or required(raw, "base_dim", size)
     config = VaeConfig(
-        widths=tuple(base * factor for factor in required(raw, "dim_mult", list_of(_size)))[::-1],
+        widths=tuple(base * factor for factor in required(raw, "dim_mult", list_of(size)))[::-1],
         doubles_time=required(raw, "temperal_downsample", list_of(fields.flag))[::-1],  # sic
-        blocks=required(raw, "num_res_blocks", _size) + 1,
+        blocks=required(raw, "num_res_blocks", size) + 1,
         mean=required(raw, "latents_mean", list_of(fields.number)),
         std=required(raw, "latents_std", list_of(fields.number)),
     )
     if len(config.doubles_time) != len(config.widths) - 1:
         raise InputError("'temperal_downsample' must have one entry fewer than 'dim_mult'")
-    if not len(config.mean) == len(config.std) == required(raw, "z_dim", _size):
+    if not len(config.mean) == len(config.std) == required(raw, "z_dim", size):
         raise InputError("'latents_mean' and 'latents_std' must each have 'z_dim' entries")
     return config
