@@ -19,9 +19,6 @@ from tcjax.pretrained.chat import Chat, Template
 from tcjax.pretrained.decoder import DecoderConfig
 from tcjax.pretrained.sampling import Sampling
 
-SETTINGS_FILES = ("config.json", "preprocessor_config.json", "tokenizer.json")
-_PROCESSOR = "processor_config.json"  # transformers 5 saves the preprocessing within this file, and not apart
-
 
 class Footage(NamedTuple):
     """What a backbone needs to know of a video file to choose its frames."""
@@ -96,14 +93,14 @@ class Backbone(abc.ABC):
     """The modules in which checkpoints keep the language model. The last is its name in transformers."""
 
     def __init__(self, name: str | Path) -> None:
-        self.name, self._files = str(name), _settings_files(name)
-        config, preprocessor, tokenizer = self._files
-        settings, preprocessing = hub.read_json(config), hub.read_json(preprocessor)
+        folder = hub.model_folder(name, ["config.json", "tokenizer.json"], hub.IMAGE_SETTINGS)
+        config, tokenizer = folder / "config.json", folder / "tokenizer.json"
+        settings, (preprocessor, preprocessing) = hub.read_json(config), hub.image_settings(name)
+        self.name, self._files = str(name), (config, preprocessor, tokenizer)
         with fields.at(config):
             self.decoder = self._configure(settings)
         with fields.at(preprocessor):
-            nested = fields.optional(preprocessing, "image_processor", fields.record)
-            self._configure_preprocessing(nested or preprocessing)
+            self._configure_preprocessing(preprocessing)
         self.chat = Chat(tokenizer, self.template, self.decoder.vocabulary_size)
         self._weights = hub.weights(name)
 
@@ -159,17 +156,6 @@ class Backbone(abc.ABC):
     @abc.abstractmethod
     def vision_params(self, dtype: DTypeLike) -> dict[str, Any]:
         """The parameters of `vision`."""
-
-
-def _settings_files(name: str | Path) -> list[Path]:
-    """The files with a checkpoint's config, preprocessing and tokenizer."""
-    config, preprocessor, tokenizer = SETTINGS_FILES
-    folder = hub.model_folder(name, [config, tokenizer], optional=[preprocessor, _PROCESSOR])
-    is_only = (folder / _PROCESSOR).is_file() and not (folder / preprocessor).is_file()
-    if is_only and "image_processor" in hub.read_json(folder / _PROCESSOR):
-        return [folder / file for file in (config, _PROCESSOR, tokenizer)]
-    folder = hub.model_folder(name, SETTINGS_FILES)
-    return [folder / file for file in SETTINGS_FILES]
 
 
 @dataclasses.dataclass(frozen=True)

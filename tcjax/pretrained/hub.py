@@ -11,6 +11,8 @@ from tcjax.data import fields, files
 from tcjax.errors import InputError
 from tcjax.pretrained.weights import Weights, shard_names
 
+IMAGE_SETTINGS = ("preprocessor_config.json", "processor_config.json")
+
 
 def model_folder(name: str | Path, files: Sequence[str], optional: Sequence[str] = ()) -> Path:
     """A local folder with the `files` of a model, which may lie in subfolders.
@@ -21,6 +23,18 @@ def model_folder(name: str | Path, files: Sequence[str], optional: Sequence[str]
     if missing := [file for file in files if not (folder / file).is_file()]:
         raise InputError(f"{name}: the model has no {', '.join(missing)}")
     return folder
+
+
+def image_settings(name: str | Path) -> tuple[Path, fields.Record]:
+    """The settings of a model's image processor, and their file. transformers 5 nests them in another."""
+    own, shared = IMAGE_SETTINGS
+    folder = model_folder(name, ["config.json"], IMAGE_SETTINGS)
+    if (folder / shared).is_file() and not (folder / own).is_file():
+        nested = read_json(folder / shared).get("image_processor")
+        if isinstance(nested, dict):
+            return folder / shared, nested
+    file = model_folder(name, [own]) / own
+    return file, read_json(file)
 
 
 def weights(name: str | Path, stem: str = "model") -> Weights:

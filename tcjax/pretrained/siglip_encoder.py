@@ -28,7 +28,7 @@ DEFAULT_SIGLIP = "google/siglip-base-patch16-224"
 Pixels = UInt8[np.ndarray, "size size 3"]
 Vectors = Float[np.ndarray, "inputs width"]
 
-_FILES = ("config.json", "preprocessor_config.json", "tokenizer.json", "tokenizer_config.json")
+_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json")
 _WITHOUT_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 
@@ -46,14 +46,14 @@ class SiglipEncoder:
 
     def __init__(self, name: str | Path = DEFAULT_SIGLIP) -> None:
         self._source = name
-        config_file = hub.model_folder(name, _FILES[:1], _FILES[1:]) / "config.json"
+        config_file = hub.model_folder(name, _FILES[:1]) / "config.json"
         raw = hub.read_json(config_file)
         with at(config_file):
             if raw.get("model_type") != "siglip":
                 raise InputError(f"the model type is {quote(raw.get('model_type'))}; expected 'siglip'")
             self._vision = siglip_weights.vision_config(optional(raw, "vision_config", fields.record) or {})
             self._text = siglip_weights.text_config(optional(raw, "text_config", fields.record) or {})
-        self._folder = hub.model_folder(name, _FILES)
+        self._folder = hub.model_folder(name, _FILES, hub.IMAGE_SETTINGS)
         self._resample, self._scale, self._shift = self._read_preprocessing()
         self._weights = hub.weights(name)
         self.width, self.max_tokens = self._vision.width, self._text.max_tokens
@@ -135,7 +135,7 @@ class SiglipEncoder:
 
     def _read_preprocessing(self) -> tuple[Image.Resampling, np.ndarray, np.ndarray]:
         """The resizing filter, and the scale and shift of each channel."""
-        raw = hub.read_json(file := self._folder / "preprocessor_config.json")
+        file, raw = hub.image_settings(self._source)
         try:
             mean, std = (np.broadcast_to(raw.get(key, 0.5), 3) for key in ("image_mean", "image_std"))
             mean, std = (mean, std) if raw.get("do_normalize", True) else (np.zeros(3), np.ones(3))

@@ -21,7 +21,7 @@ from tcjax.models.video_llm import load_video_llm
 from tcjax.models.video_llm.lora import LoraConfig, new_adapters
 from tcjax.models.video_llm.peft import write_peft
 from tcjax.pretrained import hub
-from tcjax.pretrained.backbone import SETTINGS_FILES, Footage
+from tcjax.pretrained.backbone import Footage
 from tcjax.pretrained.qwen_vl import weights as qwen_weights
 from tcjax.pretrained.qwen_vl.presets import PRESETS
 from tcjax.pretrained.sampling import Sampling
@@ -178,7 +178,7 @@ def test_qwen_answers_as_in_transformers(request, screens, checkpoint, max_frame
 def test_a_checkpoint_that_transformers_saved_is_read(tiny_qwen, screens, tmp_path):
     theirs, path = reference(tiny_qwen), screens / "v1.mp4"
     theirs.save_pretrained(tmp_path, max_shard_size="100KB")
-    for file in SETTINGS_FILES[1:]:
+    for file in ("preprocessor_config.json", "tokenizer.json"):
         (tmp_path / file).write_bytes((tiny_qwen / file).read_bytes())
     assert_same_replies(load_video_llm(tmp_path), theirs, path, lambda q: qwen_inputs(tiny_qwen, path, q, 64))
 
@@ -265,7 +265,7 @@ def test_real_smolvlm_answers_as_in_transformers_on_a_real_clip(shared_data):
     import transformers
 
     ours, path = load_video_llm(SMOLVLM, sampling=Sampling(max_frames=2)), shared_data / "clips/video7020.mp4"
-    folder, question = hub.model_folder(SMOLVLM, SETTINGS_FILES), "What is made between 2.5 and 10 seconds?"
+    folder, question = hub.model_folder(SMOLVLM, ["config.json"]), "What is made between 2.5 and 10 seconds?"
     inputs = smolvlm_inputs(
         folder, path, question, 2, 64, transformers.AutoTokenizer.from_pretrained(SMOLVLM)
     )
