@@ -1,9 +1,11 @@
 """Process-wide settings. The commands apply them; importing tcjax changes nothing."""
 
 import ctypes
+import logging
 import os
 import platform
 import sys
+import warnings
 from pathlib import Path
 
 
@@ -23,8 +25,8 @@ def use_compilation_cache() -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
 
-def hide_late_reads() -> None:
-    """After a checkpoint proves damaged, Orbax's other reads of it fail too, unheard. That is no news."""
+def hide_late_failures() -> None:
+    """After a checkpoint fails to load or save, Orbax's other transfers fail too. That is no news."""
 
     def hook(unraisable: "sys.UnraisableHookArgs") -> None:
         code = getattr(unraisable.object, "cr_code", None)
@@ -34,6 +36,12 @@ def hide_late_reads() -> None:
             sys.__unraisablehook__(unraisable)
 
     sys.unraisablehook = hook
+    logging.getLogger("asyncio").addFilter(_is_not_about_orbax)
+    warnings.filterwarnings("ignore", r"coroutine '.*(serialize|_read_array).*' was never awaited")
+
+
+def _is_not_about_orbax(record: logging.LogRecord) -> bool:
+    return "orbax" not in record.getMessage()
 
 
 def keep_freed_memory() -> None:

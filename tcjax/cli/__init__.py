@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import tcjax
 from tcjax.errors import InputError
 from tcjax.report.document import printable
-from tcjax.runtime import hide_late_reads
+from tcjax.runtime import hide_late_failures
 
 _COMMANDS = {
     "ground": "find when each sentence happens in a video",
@@ -39,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("\n".join(f"  {command:10}{purpose}" for command, purpose in _COMMANDS.items()))
         return 0
     _log_to_stderr()
-    hide_late_reads()
+    hide_late_failures()
     try:
         if name not in _COMMANDS:
             raise InputError(f"unknown command {name!r}; the commands are {', '.join(_COMMANDS)}")

@@ -61,7 +61,7 @@ def test_damaged_files_are_named(run, pattern, message):
 
 
 @pytest.mark.parametrize(
-    ("part", "message"), [("", "not a run"), ("best", "no weights"), ("text_encoder", "missing")]
+    ("part", "message"), [("", "no such folder"), ("best", "no weights"), ("text_encoder", "missing")]
 )
 def test_missing_parts_are_named(run, part, message):
     shutil.rmtree(run / part)
