@@ -6,11 +6,11 @@ from typing import Any
 from tcjax.data.annotations import Annotations
 from tcjax.data.features import Features
 from tcjax.errors import InputError
-from tcjax.evaluation import asking, statistics
+from tcjax.evaluation import asking
 from tcjax.evaluation.formats.prediction_file import PredictionFile
 from tcjax.evaluation.running import Evaluation
 from tcjax.evaluation.scoring import score
-from tcjax.evaluation.tallies import grounding_tallies
+from tcjax.evaluation.validation import validation_scores
 from tcjax.evaluation.video_folder import VideoFolder
 from tcjax.timeline import Model
 
@@ -68,10 +68,4 @@ def grounding_scores(model: Model, annotations: Annotations, features: Features)
     """
     if not any(query.windows for query in annotations.queries):
         raise InputError(f"{annotations.path}: no query is labelled, so there is nothing to score")
-    found = {}
-    for video_id, queries in annotations.by_video().items():
-        video = features.video(video_id, annotations.durations.get(video_id))
-        found[video_id] = iter(asking.ground(model, video, [query.sentence for query in queries]))
-    tallies = grounding_tallies(annotations, [next(found[query.video]) for query in annotations.queries])
-    scores = statistics.point_scores(tallies)
-    return {name: scores[name] for name in ("r1@0.3", "r1@0.5", "r1@0.7", "miou", "map") if name in scores}
+    return validation_scores(model, annotations, features)

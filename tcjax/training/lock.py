@@ -2,11 +2,11 @@
 
 import contextlib
 import fcntl
-import hashlib
 import logging
 from collections.abc import Iterator
 from pathlib import Path
 
+from tcjax.data.digests import digest
 from tcjax.data.storage import is_remote, located, storage_errors
 from tcjax.errors import InputError
 from tcjax.runtime import cache_folder
@@ -36,7 +36,7 @@ def _lock(folder: Path, held: contextlib.ExitStack) -> None:
             raise InputError(f"{folder}: it exists and is not a run; choose a new or empty folder for --out")
 
     # Object storage has no locks, so there the claim reaches only the runs that share this cache.
-    home = cache_folder() / "locks" / hashlib.sha256(str(folder).encode()).hexdigest() if remote else folder
+    home = cache_folder() / "locks" / digest(str(folder)) if remote else folder
     with storage_errors(home):
         made = not home.exists()
         home.mkdir(parents=True, exist_ok=True)

@@ -16,6 +16,7 @@ from tcjax.data.digests import digest
 from tcjax.data.example import Encoder
 from tcjax.data.splits import Splits, absolute_paths, read_splits
 from tcjax.data.variants import make_variants
+from tcjax.evaluation.validation import validation_scores
 from tcjax.models.config import LEARNED_WORDS
 from tcjax.models.grounder import Grounder
 from tcjax.models.predictor import Predictor
@@ -28,7 +29,6 @@ from tcjax.training.run import Run
 from tcjax.training.sharding import on_this_host
 from tcjax.training.step import Variables
 from tcjax.training.tasks import Task
-from tcjax.training.validation import shared_grounding_scores
 
 _logger = logging.getLogger(__name__)
 
@@ -65,7 +65,7 @@ def grounding_task(recipe: GroundingRecipe, out: Path) -> Task:
 
     def validate(annotations: Annotations, variables: Variables) -> dict[str, float]:
         model = Predictor(grounder, on_this_host(variables), encoder)
-        return shared_grounding_scores(model, annotations, splits.features.video)
+        return validation_scores(model, annotations, splits.features, hosts)
 
     size = recipe.train.batch_size
     return Task(
