@@ -104,7 +104,7 @@ def score(predictions: Predictions, *, seed: int = 0, other: Predictions | None 
             *(len(seen), result.videos, some(seen, limit=3)),
         )
 
-    tallies, consistency = _tallies(annotations, predictions.filled())
+    tallies, consistency = tallies_of(annotations, predictions.filled())
     scores = statistics.point_scores(tallies)
     videos = [query.video for query in annotations.queries]
     draws = statistics.resample(tallies, videos, seed)
@@ -121,7 +121,7 @@ def score(predictions: Predictions, *, seed: int = 0, other: Predictions | None 
     )
 
 
-def _tallies(annotations: Annotations, items: Sequence[Prediction]) -> tuple[Tallies, Consistency | None]:
+def tallies_of(annotations: Annotations, items: Sequence[Prediction]) -> tuple[Tallies, Consistency | None]:
     tallies = grounding_tallies(annotations, [prediction.grounding for prediction in items])
     consistency = Consistency.of(annotations, items) if any(q.probes for q in annotations.queries) else None
     if consistency:
@@ -133,7 +133,7 @@ def _tallies(annotations: Annotations, items: Sequence[Prediction]) -> tuple[Tal
 
 def _baselines(annotations: Annotations, constant: ConstantSpan, scores: Scores) -> dict[str, Scores]:
     blind = baselines.constant_predictions(annotations, constant, order="order/accuracy" in scores)
-    fixed = statistics.point_scores(_tallies(annotations, blind)[0])
+    fixed = statistics.point_scores(tallies_of(annotations, blind)[0])
     # Others' prediction files show shifts only where their model passed, and never the probes' own words.
     complete = annotations.format != WITHOUT_PROBE_TEXTS
     shown = [name for name in scores if complete or "shifted" not in name]
@@ -146,7 +146,7 @@ def _baselines(annotations: Annotations, constant: ConstantSpan, scores: Scores)
 def _compare(
     ours: Tallies, draws: statistics.Draws, other: Predictions, videos: Sequence[str], seed: int
 ) -> Comparison:
-    tallies, consistency = _tallies(other.annotations, other.filled())
+    tallies, consistency = tallies_of(other.annotations, other.filled())
     scores, theirs = statistics.point_scores(ours), statistics.point_scores(tallies)
     their_draws = statistics.resample(tallies, videos, seed)
     shared = [name for name in scores if name in theirs]
