@@ -7,8 +7,8 @@ from tcjax.settings import check_range
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class DataConfig:
-    """Where the data is, and how training examples are drawn from it. Files are looked up under `root`."""
+class DataFiles:
+    """Where the data is. Files are looked up under `root`."""
 
     root: Path | None = None
     """A folder with the annotation files and `features/`."""
@@ -33,6 +33,16 @@ class DataConfig:
     held_out: float = 0.1
     """The share of training videos kept for validation when there is no validation file."""
 
+    def __post_init__(self) -> None:
+        check_range(self, "synthetic_videos")
+        check_range(self, "clip_seconds", low=1e-3)
+        check_range(self, "held_out", high=0.9)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DataConfig(DataFiles):
+    """Where the data is, and how training examples are drawn from it. Files are looked up under `root`."""
+
     sentences_per_video: int = 6
     """How many of a video's sentences one example holds, at most."""
     text_variants: int = 2
@@ -47,8 +57,6 @@ class DataConfig:
     """The most padded lengths that videos are grouped into. Each costs one compilation."""
 
     def __post_init__(self) -> None:
-        check_range(self, "synthetic_videos")
-        check_range(self, "clip_seconds", low=1e-3)
+        super().__post_init__()
         check_range(self, "sentences_per_video", "text_variants", "stretch", "buckets", low=1)
         check_range(self, "reword", "shift", high=1)
-        check_range(self, "held_out", high=0.9)

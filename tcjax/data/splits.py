@@ -6,10 +6,11 @@ import re
 import zlib
 from collections.abc import Collection
 from pathlib import Path
+from typing import TypeVar
 
 from tcjax.data import shapes
 from tcjax.data.annotations import Annotations, read_annotations, read_durations
-from tcjax.data.config import DataConfig
+from tcjax.data.config import DataFiles
 from tcjax.data.features import Features
 from tcjax.data.storage import absolute, is_remote, located, storage_errors
 from tcjax.errors import InputError
@@ -21,6 +22,8 @@ _VALIDATION = {"val", "valid", "validation", "dev"}
 _CON = {"con", "consistency"}
 _CHARADES_DURATIONS = "Charades_v1_*.csv"  # named for the splits, but not annotations
 
+_Files = TypeVar("_Files", bound=DataFiles)
+
 
 @dataclasses.dataclass(frozen=True)
 class Splits:
@@ -29,10 +32,14 @@ class Splits:
     features: Features
 
 
-def read_splits(config: DataConfig) -> Splits:
-    """The training and validation annotations, with every video's features known to exist."""
+def read_splits(config: DataFiles, *, timed: bool = True) -> Splits:
+    """The training and validation annotations, with every video's features known to exist.
+
+    Args:
+        timed: Whether a file is of no use without spans.
+    """
     root = _root(config)
-    train = _read(_train_file(config), config)
+    train = _read(_train_file(config), config, timed)
     left_out = [_under(root, file) for file in config.leave_out]
     if config.leave_out_evaluation and (evaluation := evaluation_file(config)) != train.path:
         left_out.append(evaluation)
@@ -41,7 +48,7 @@ def read_splits(config: DataConfig) -> Splits:
 
     validation: Annotations | None
     if file := _validation_file(config):
-        validation = _read(file, config)
+        validation = _read(file, config, timed)
         if shared := len(train.by_video().keys() & validation.by_video().keys()):
             _logger.warning("%s: %d validation videos are also training videos", file, shared)
     else:
@@ -52,11 +59,11 @@ def read_splits(config: DataConfig) -> Splits:
     return Splits(train, validation, features)
 
 
-def feature_paths(config: DataConfig) -> list[Path]:
+def feature_paths(config: DataFiles) -> list[Path]:
     return [_under(_root(config), path) for path in config.features]
 
 
-def evaluation_file(config: DataConfig) -> Path:
+def evaluation_file(config: DataFiles) -> Path:
     """The annotations that a run is scored on by default."""
     root = _root(config)
     if config.evaluation:
@@ -65,7 +72,7 @@ def evaluation_file(config: DataConfig) -> Path:
     return tests[0] if tests else _validation_file(config) or _train_file(config)
 
 
-def absolute_paths(config: DataConfig) -> DataConfig:
+def absolute_paths(config: _Files) -> _Files:
     """`config` with the paths that scoring uses made independent of the working directory."""
     if config.root is None:
         return config
@@ -77,7 +84,7 @@ def absolute_paths(config: DataConfig) -> DataConfig:
     )
 
 
-def _root(config: DataConfig) -> Path:
+def _root(config: DataFiles) -> Path:
     if config.root is None:
         if not config.synthetic_videos:
             raise InputError("this recipe needs --data.root, the folder with the annotations and features")
@@ -94,14 +101,14 @@ def _under(root: Path, path: Path) -> Path:
     return path if elsewhere else root / path
 
 
-def _train_file(config: DataConfig) -> Path:
+def _train_file(config: DataFiles) -> Path:
     root = _root(config)
     if file := _under(root, config.train) if config.train else _only(root, {"train"}, "train"):
         return file
     raise InputError(f'{root}: no annotation file has "train" in its name; name one with --data.train')
 
 
-def _validation_file(config: DataConfig) -> Path | None:
+def _validation_file(config: DataFiles) -> Path | None:
     root = _root(config)
     return _under(root, config.validation) if config.validation else _only(root, _VALIDATION, "validation")
 
@@ -126,9 +133,9 @@ def _only(root: Path, wanted: set[str], option: str) -> Path | None:
     return files[0] if files else None
 
 
-def _read(file: Path, config: DataConfig) -> Annotations:
+def _read(file: Path, config: DataFiles, timed: bool) -> Annotations:
     annotations = read_annotations(file)
-    if not any(query.windows for query in annotations.queries):
+    if timed and not any(query.windows for query in annotations.queries):
         raise InputError(f"{file}: no sentence has a span, so it can neither train nor validate")
     if config.durations is None:
         return annotations
