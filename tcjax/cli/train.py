@@ -12,7 +12,7 @@ from tcjax.data.files import file_errors
 from tcjax.data.storage import located
 from tcjax.runtime import keep_freed_memory, use_compilation_cache
 from tcjax.training.cluster import Cluster
-from tcjax.training.recipe import SHIPPED, from_plain, read_recipe
+from tcjax.training.recipe import SHIPPED, from_plain, names_in, read_recipe
 from tcjax.training.step import checked_layout
 from tcjax.training.tasks import Recipe
 
@@ -64,7 +64,7 @@ def _parse(argv: list[str]) -> _Arguments[Recipe]:
     return tyro.cli(
         generic[type(recipe)],
         prog="tcjax train [RECIPE]",
-        description=_DESCRIPTION + ", ".join(sorted(file.stem for file in SHIPPED.glob("*.toml"))),
+        description=_DESCRIPTION + names_in(SHIPPED),
         args=argv,
         default=_Arguments(recipe, Cluster(), Path("runs") / name),
     )

@@ -14,7 +14,7 @@ from typing import Any
 import rich.console
 import rich.progress
 
-from tcjax.data import storage
+from tcjax.data import fields, files, storage
 from tcjax.errors import InputError
 from tcjax.training import hosts
 
@@ -48,6 +48,17 @@ def open_log(run: Path, *, start: int, steps: int) -> Iterator[Log]:
             if storage.is_remote(run) and (run / _LINES).exists():  # an object cannot be appended to
                 (folder / _LINES).write_bytes((run / _LINES).read_bytes())
         yield _WrittenLog(run, folder, held, start, steps)
+
+
+def read_log(run: Path) -> list[dict[str, float]]:
+    """The lines of a finished run's log. Each holds the means since the line before, and its `step`."""
+    content, lines = files.read_text(run / _LINES), []
+    with fields.at(run / _LINES):
+        for number, line in files.json_values(content):
+            with fields.at(f"line {number}"):
+                fields.required(fields.record(line), "step", fields.size)
+            lines.append(line)
+    return lines
 
 
 class _WrittenLog(Log):
@@ -133,10 +144,10 @@ class _Board:
         with contextlib.suppress(OSError):  # every event was flushed, or its failure reported
             self._events.close()
 
-    def _add(self, **fields: Any) -> None:
+    def _add(self, **parts: Any) -> None:
         from tensorboardX.proto.event_pb2 import Event
 
-        self._events.write_event(Event(wall_time=time.time(), **fields))
+        self._events.write_event(Event(wall_time=time.time(), **parts))
         self._events.flush()
 
 

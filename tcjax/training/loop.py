@@ -22,13 +22,20 @@ _logger = logging.getLogger(__name__)
 
 
 def train(
-    task: Task, config: TrainConfig, run: Path, *, seed: int = 0, mesh: MeshConfig | None = None
+    task: Task,
+    config: TrainConfig,
+    run: Path,
+    *,
+    seed: int = 0,
+    mesh: MeshConfig | None = None,
+    stepper: Stepper | None = None,
 ) -> TrainState:
     """Trains to `config.steps`, from the latest whole checkpoint in `run` if there is one.
 
-    On SIGTERM or Ctrl-C it finishes the step, saves, and raises `SystemExit`.
+    On SIGTERM or Ctrl-C it finishes the step, saves, and raises `SystemExit`. Runs with the same loss,
+    config and mesh may share a `stepper`, whose step is then compiled once for all of them.
     """
-    stepper, checkpoints = Stepper(task.loss, config, mesh), Checkpoints(run)
+    stepper, checkpoints = stepper or Stepper(task.loss, config, mesh), Checkpoints(run)
     state = checkpoints.restore(stepper.start(task.variables, seed))
     frozen = stepper.layout.place(task.frozen)
     if (start := int(state.step)) >= config.steps:

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
+from tcjax.data.fields import at
 from tcjax.data.storage import located
 from tcjax.errors import InputError
 from tcjax.training.tasks import Recipe, recipe_type
@@ -20,16 +21,26 @@ SHIPPED = Path(__file__).parents[1] / "recipes"
 
 def read_recipe(path: Path) -> Recipe:
     """Reads a TOML file, or the shipped recipe of that name."""
-    shipped = SHIPPED / f"{path.stem}.toml"
-    if not path.is_file() and str(path.parent) in (".", "configs") and shipped.is_file():
-        path = shipped
+    path, values = read_toml(path, SHIPPED, "recipes")
+    with at(path):
+        return from_plain(values)
+
+
+def read_toml(path: Path, shipped: Path, kind: str) -> tuple[Path, dict[str, Any]]:
+    """The file that was meant, and its values. A file in `shipped` is also found by its name."""
+    own, in_checkout = shipped / f"{path.stem}.toml", "configs" / shipped.relative_to(SHIPPED)
+    if not path.is_file() and path.parent in (Path(), in_checkout) and own.is_file():
+        path = own
     try:
-        return from_plain(tomllib.loads(located(path).read_bytes().decode("utf-8-sig")))
+        return path, tomllib.loads(located(path).read_bytes().decode("utf-8-sig"))
     except OSError as error:
-        names = ", ".join(sorted(file.stem for file in SHIPPED.glob("*.toml")))
-        raise InputError(f"{path}: {error.strerror}; the shipped recipes are {names}") from error
+        raise InputError(f"{path}: {error.strerror}; the shipped {kind} are {names_in(shipped)}") from error
     except ValueError as error:
         raise InputError(f"{path}: {error}") from error
+
+
+def names_in(shipped: Path) -> str:
+    return ", ".join(sorted(file.stem for file in shipped.glob("*.toml")))
 
 
 def from_plain(values: Mapping[str, Any]) -> Recipe:
@@ -45,6 +56,29 @@ def to_plain(recipe: Recipe) -> dict[str, Any]:
     """The inverse of `from_plain`, in the types of JSON."""
     settings = json.dumps(dataclasses.asdict(recipe), default=lambda path: str(located(path)))
     return {"version": VERSION, "task": recipe.task, **json.loads(settings)}
+
+
+def flattened(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings by their full names, such as `train.learning_rate`."""
+    flat = {}
+    for key, value in values.items():
+        name = prefix + key.replace("-", "_")
+        flat |= flattened(value, f"{name}.") if isinstance(value, dict) else {name: value}
+    return flat
+
+
+def overridden(recipe: Recipe, settings: Mapping[str, Any]) -> Recipe:
+    """`recipe` with other values for some settings, which are given by their full names and are checked."""
+    values = to_plain(recipe)
+    for name, value in settings.items():
+        *parents, key = name.split(".")
+        section = values
+        for parent in parents:
+            if not isinstance(section.get(parent), dict):
+                section[parent] = {}
+            section = section[parent]
+        section[key] = value
+    return from_plain(values)
 
 
 def _typed(value: Any, kind: Any, name: str) -> Any:

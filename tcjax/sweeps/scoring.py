@@ -1,0 +1,170 @@
+"""Scores a sweep's runs, and keeps each score with its bootstrap draws, so that a table needs no model."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from tcjax.data import fields, storage
+from tcjax.data.annotations import Annotations, read_annotations
+from tcjax.data.digests import digest
+from tcjax.data.features import Features
+from tcjax.data.fields import Record, required
+from tcjax.errors import InputError
+from tcjax.evaluation import statistics
+from tcjax.evaluation.running import Evaluation
+from tcjax.evaluation.scoring import tallies_of
+from tcjax.evaluation.video_folder import VideoFolder
+from tcjax.loading import LoadedModel, load
+from tcjax.sweeps.folder import Trial, read_record, write_record
+from tcjax.training.tasks import EvaluationData, Recipe
+
+GROUNDING = "grounding"
+_SEED = 0  # of the negated questions and of the resampling: one for all runs, which pairs them
+
+Track = Callable[[Sequence[str]], Iterable[str]]
+"""Wraps the videos that are left, to show progress."""
+
+
+def task_names() -> list[str]:
+    return [GROUNDING]
+
+
+class Measured(NamedTuple):
+    """One run's scores, each under the resamples of the videos, and how many of those it trained on."""
+
+    scores: Mapping[str, float]
+    draws: statistics.Draws
+    trained_videos: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Scorer:
+    """Scores the runs of one arm."""
+
+    annotations: Annotations
+    data: EvaluationData
+    fingerprints: Mapping[str, str]
+    tasks: Sequence[str]
+    track: Track
+
+    def stored(self, trial: Trial) -> Measured | None:
+        """The scores on all tasks, or None while there is work left. Stale ones are an error."""
+        if not trial.is_trained():
+            return None
+        parts = [self._read(trial, task) for task in self.tasks if self._file(trial, task).exists()]
+        if len(parts) < len(self.tasks):
+            return None
+        scores = {name: value for part in parts for name, value in part.scores.items()}
+        draws = {name: values for part in parts for name, values in part.draws.items()}
+        return Measured(scores, draws, parts[0].trained_videos)
+
+    def score(self, trial: Trial) -> None:
+        """Does what is left of the tasks."""
+        identity, model = self._identity(trial), load(trial.path)
+        evaluation = Evaluation(self.annotations, self._source(model), _SEED)
+        seen = model.run.trained_videos if model.run else frozenset()
+        for task in self.tasks:
+            if (file := self._file(trial, task)).exists():
+                continue
+            predictions = evaluation.run(
+                model.model,
+                save_to=file.with_name("predictions.jsonl"),
+                model_id=model.fingerprint,
+                trained_on=seen,
+                track=self.track,
+            )
+            tallies, _ = tallies_of(self.annotations, predictions.filled())
+            videos = [query.video for query in self.annotations.queries]
+            scores, draws = statistics.point_scores(tallies), statistics.resample(tallies, videos, _SEED)
+            entry = {
+                "identity": identity,
+                "trained_videos": len(seen & labelled_videos(self.annotations)),
+                "scores": {name: float(value) for name, value in scores.items() if math.isfinite(value)},
+                "draws": {name: [_stored(value) for value in row] for name, row in draws.items()},
+            }
+            write_record(file, entry)
+
+    def _source(self, model: LoadedModel) -> Features | VideoFolder:
+        rate = model.features.clip_seconds if model.features else None
+        if self.data.videos and not self.data.features:
+            return VideoFolder(self.data.videos, model.video, rate)
+        return Features(self.data.features, clip_seconds=rate)
+
+    def _file(self, trial: Trial, task: str) -> Path:
+        return trial.path / "scores" / self.annotations.path.name / f"{task}.json"
+
+    def _identity(self, trial: Trial) -> Record:
+        return {"weights": trial.weights(), **self.fingerprints}
+
+    def _read(self, trial: Trial, task: str) -> Measured:
+        file, identity = self._file(trial, task), self._identity(trial)
+
+        def parse(entry: Record) -> Measured:
+            then = required(entry, "identity", fields.record)
+            if changed := [name for name, value in identity.items() if then.get(name) != value]:
+                everywhere = trial.home.parent / "*" / "seed-*" / file.parent.relative_to(trial.path)
+                raise InputError(
+                    f"these scores are stale, because the {' and the '.join(changed)} changed. "
+                    f"Undo that, or remove {everywhere} to score the runs again"
+                )
+            scores, draws = (required(entry, key, fields.record) for key in ("scores", "draws"))
+            return Measured(
+                {name: required(scores, name, fields.number) for name in scores},
+                {name: required(draws, name, _draws) for name in scores},
+                required(entry, "trained_videos", fields.index),
+            )
+
+        return read_record(file, parse)
+
+
+def scorers(
+    arms: Mapping[str, Recipe], tasks: Sequence[str], annotations: Path | None, track: Track
+) -> dict[str, Scorer]:
+    """A scorer for each arm, once the annotations are read and every video is known to be there.
+
+    `annotations` replaces the recipes' own evaluation file, and is also looked for beside it.
+    """
+    own = {name: recipe.evaluation_data() for name, recipe in arms.items()}
+    path, *others = dict.fromkeys(data.annotations for data in own.values())
+    if annotations:
+        beside = path.parent / annotations
+        path = beside if not annotations.exists() and storage.located(beside).exists() else annotations
+    elif others:
+        raise InputError(
+            f"the arms would be scored on both {path} and {others[0]}; choose with --annotations"
+        )
+    labels = read_annotations(path)
+    if not labelled_videos(labels):
+        raise InputError(f"{path}: no query is labelled, so there is nothing to score")
+    contents = digest([(query, labels.durations.get(query.video)) for query in labels.queries])
+
+    @functools.cache
+    def fingerprints(features: tuple[Path, ...], videos: Path | None) -> dict[str, str]:
+        source = VideoFolder(videos) if videos and not features else Features(features)
+        source.require(labels.by_video())
+        return {"annotations": contents, "videos' contents": source.fingerprint(labels.by_video())}
+
+    return {
+        name: Scorer(labels, data, fingerprints(tuple(data.features), data.videos), tasks, track)
+        for name, data in own.items()
+    }
+
+
+def labelled_videos(annotations: Annotations) -> set[str]:
+    return {query.video for query in annotations.queries if query.windows}
+
+
+def _stored(draw: float) -> float | None:
+    return round(float(draw), 3) if math.isfinite(draw) else None
+
+
+def _draws(value: object) -> np.ndarray:
+    draws = fields.list_of(lambda item: math.nan if item is None else fields.number(item))(value)
+    if len(draws) != statistics.DRAWS:
+        raise InputError(f"expected {statistics.DRAWS:,} draws, found {len(draws):,}")
+    return np.array(draws)
