@@ -3,6 +3,7 @@
 examples:
   tcjax eval --run runs/demo
   tcjax eval --run google/siglip-base-patch16-224 --annotations test.json --videos videos/
+  tcjax eval --run runs/tcp --tasks retrieval moments alignment choice
   tcjax eval --predictions outputs.jsonl --annotations test.json
   tcjax eval --model my_model.py:answer --annotations con_test.json
   tcjax eval --annotations con_test.json --export-questions round1.jsonl
@@ -16,7 +17,7 @@ import json
 import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tcjax.cli import arguments, subject
 from tcjax.data import files
@@ -26,8 +27,9 @@ from tcjax.evaluation.formats.prediction_file import PredictionFile, write_predi
 from tcjax.evaluation.prediction import Predictions
 from tcjax.evaluation.remote import RemoteModel
 from tcjax.evaluation.running import Evaluation, Peers
-from tcjax.evaluation.scoring import score
-from tcjax.report.document import print_document, to_latex, to_markdown
+from tcjax.evaluation.scoring import Result, score
+from tcjax.evaluation.tasks import TASKS, measure
+from tcjax.report.document import Document, print_document, to_latex, to_markdown
 from tcjax.report.score_page import score_page
 from tcjax.report.scores import prediction_document, score_document
 from tcjax.training.cluster import Cluster
@@ -39,6 +41,15 @@ _MODEL_OPTIONS = ("features", "videos", "clip_seconds", "max_frames", "allow_mis
 _SCORE_OPTIONS = ("compare", "json", "html", "markdown", "latex", "save_predictions")
 
 _logger = logging.getLogger(__name__)
+
+
+class _Answered(NamedTuple):
+    """What a model said in the grounding task, and how it scored in the others."""
+
+    name: str
+    annotations: Annotations
+    predictions: Predictions | None
+    measured: Result | None = None
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -63,14 +74,14 @@ def _no_garbage_collection() -> Iterator[None]:
 
 def _score(options: argparse.Namespace, peers: Peers | None) -> None:
     other = options.compare and PredictionFile(options.compare)  # a fault in it shows before the work
-    if options.predictions:
-        name, predictions = options.predictions.name, _from_file(options)
-    elif options.run or options.model:
-        name, predictions = _from_model(options, peers)
+    if options.run or options.model:
+        answered = _from_model(options, peers)
     else:
-        name, predictions = options.answers[0].name, _from_answers(options)
+        predictions = _from_file(options) if options.predictions else _from_answers(options)
+        name = (options.predictions or options.answers[0]).name
+        answered = _Answered(name, predictions.annotations, predictions)
     if peers is None or peers.is_first():
-        _report(options, name, predictions, other.against(predictions.annotations) if other else None)
+        _report(options, answered, other.against(answered.annotations) if other else None)
 
 
 def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -86,6 +97,14 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     group = parser.add_argument_group("what to score it on")
     subject.add_data_options(group)
     add = group.add_argument
+    add(
+        "--tasks",
+        nargs="+",
+        action="extend",
+        choices=("grounding", *TASKS),
+        metavar="TASK",
+        help=f"grounding, the default; or, from a model's similarity curves, {', '.join(TASKS)}",
+    )
     add("--order", action="store_true", help="also ask the event-order (EOJ) questions")
     add("--seed", type=arguments.seed, default=0, metavar="N", help="for negations and intervals (default 0)")
     add("--compare", **file, help="other predictions, for a paired comparison")
@@ -116,6 +135,14 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         options.run = _DEMO_RUN
     if not (options.annotations or options.run or options.predictions):
         parser.error("--annotations is needed")
+    options.tasks = options.tasks or ["grounding"]
+    if set(options.tasks) != {"grounding"} and not (options.run or options.model):
+        parser.error(
+            "every task but grounding reads a model's similarity curves, so it needs --run or --model"
+        )
+    for name in ("order", "compare", "save_predictions"):
+        if getattr(options, name) and "grounding" not in options.tasks:
+            parser.error(f"--{name.replace('_', '-')} needs grounding among the --tasks")
     refuse("export_questions", ("run", "predictions", "model", *_MODEL_OPTIONS, *_SCORE_OPTIONS))
     refuse("predictions", (*_MODEL_OPTIONS, "order", "save_predictions"))
     refuse("answers", _MODEL_OPTIONS)
@@ -138,16 +165,18 @@ def _from_file(options: argparse.Namespace) -> Predictions:
     return PredictionFile(options.predictions).against(_annotations(options) if options.annotations else None)
 
 
-def _from_model(options: argparse.Namespace, peers: Peers | None) -> tuple[str, Predictions]:
+def _from_model(options: argparse.Namespace, peers: Peers | None) -> _Answered:
     asked = subject.open_subject(options, seed=options.seed, order=options.order)
-    return asked.name, asked.evaluation.run(
-        asked.model,
-        save_to=options.save_predictions,
-        model_id=asked.fingerprint,
-        trained_on=asked.trained_on,
-        track=functools.partial(arguments.track, description="Evaluating"),
-        peers=peers,
-    )
+    model, evaluation, predictions, measured = asked.model, asked.evaluation, None, None
+    track = functools.partial(arguments.track, description="Evaluating")
+    shared: dict[str, Any] = {"trained_on": asked.trained_on, "track": track, "peers": peers}
+    if tasks := [task for task in TASKS if task in options.tasks]:  # first, as a model may not suit them
+        measured = measure(tasks, model, evaluation, seed=options.seed, **shared)
+    if "grounding" in options.tasks:
+        predictions = evaluation.run(
+            model, save_to=options.save_predictions, model_id=asked.fingerprint, **shared
+        )
+    return _Answered(asked.name, evaluation.annotations, predictions, measured)
 
 
 def _from_answers(options: argparse.Namespace) -> Predictions:
@@ -179,11 +208,12 @@ def _replay(options: argparse.Namespace) -> tuple[RemoteModel, Predictions]:
     return model, predictions
 
 
-def _report(
-    options: argparse.Namespace, name: str, predictions: Predictions, other: Predictions | None
-) -> None:
-    result = score(predictions, seed=options.seed, other=other)
-    data = predictions.annotations.path
+def _report(options: argparse.Namespace, answered: _Answered, other: Predictions | None) -> None:
+    name, annotations, predictions, measured = answered
+    results = [predictions and score(predictions, seed=options.seed, other=other), measured]
+    # Without labels grounding has no scores, and what was scored is what retrieval says.
+    scored = [result for result in results if result and (result.scores or not measured)]
+    result, data = functools.reduce(Result.joined, scored), annotations.path
     document = functools.partial(
         score_document,
         result,
@@ -191,23 +221,24 @@ def _report(
         model=name,
         other=options.compare.name if options.compare else "",
     )
+
+    def shown() -> Document:
+        return prediction_document(predictions) if predictions and not result.scores else document()
+
     try:
         if options.json:
             files.write_text(options.json, [json.dumps(result.to_json(), indent=2), "\n"])
         if options.html:
-            shown = document() if result.scores else prediction_document(predictions)
-            files.write_text(options.html, [score_page(shown, predictions)])
+            files.write_text(options.html, [score_page(shown(), predictions)])
         if options.markdown:
             files.write_text(options.markdown, [to_markdown(document(wide=True))])
         if options.latex:
             files.write_text(options.latex, [to_latex(document(wide=True))])
     finally:  # neither a closed pipe nor a full disk may cost the other its result
-        if result.scores:
-            print_document(document())
-        elif options.save_predictions:
+        if options.save_predictions and not result.scores:
             print(f"{data} has no labels, so there are no scores. Predictions: {options.save_predictions}")
         else:
-            print_document(prediction_document(predictions))
+            print_document(shown())
 
 
 def _annotations(options: argparse.Namespace) -> Annotations:

@@ -1,5 +1,6 @@
 """The three ways to get scores from Python."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from tcjax.evaluation import asking
 from tcjax.evaluation.formats.prediction_file import PredictionFile
 from tcjax.evaluation.running import Evaluation
 from tcjax.evaluation.scoring import score
+from tcjax.evaluation.tasks import measure
 from tcjax.evaluation.validation import validation_scores
 from tcjax.evaluation.video_folder import VideoFolder
 from tcjax.timeline import Model
@@ -26,6 +28,7 @@ def evaluate(
     allow_missing: bool = False,
     save_predictions: str | Path | None = None,
     name: str = "",
+    tasks: Sequence[str] = ("grounding",),
 ) -> dict[str, Any]:
     """Scores a model, with the whole CON protocol where the annotations have probes.
 
@@ -38,6 +41,7 @@ def evaluate(
         allow_missing: Count videos without features or a file as misses, instead of raising an `InputError`.
         save_predictions: A file for the predictions. Progress is then saved too, and the same call resumes.
         name: Identifies the model, so that another one's saved progress is refused.
+        tasks: Any of "grounding", "retrieval", "moments", "alignment" and "choice".
 
     Returns:
         What `tcjax eval --json` writes.
@@ -48,7 +52,16 @@ def evaluate(
     evaluation = Evaluation(
         annotations, VideoFolder(Path(videos)) if videos else features, seed, order, allow_missing
     )
-    return score(evaluation.run(asking.as_model(model), save_to=save_to, model_id=name), seed=seed).to_json()
+    if isinstance(tasks, str) or not tasks:
+        raise InputError(f"tasks must be a list of names, not {tasks!r}")
+    if "grounding" not in tasks and (order or save_to):
+        raise InputError("order and save_predictions need grounding among the tasks")
+    model, others = asking.as_model(model), [task for task in tasks if task != "grounding"]
+    measured = measure(others, model, evaluation, seed=seed) if others else None
+    if measured and "grounding" not in tasks:
+        return measured.to_json()
+    result = score(evaluation.run(model, save_to=save_to, model_id=name), seed=seed)
+    return (result.joined(measured) if measured else result).to_json()
 
 
 def score_predictions(

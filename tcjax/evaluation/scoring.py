@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from tcjax.data.annotations import Annotations, Query
 from tcjax.data.fields import Record, some
@@ -27,6 +27,8 @@ COUNTS = {
     "unlabelled": "Queries with no label, not scored",
     "overrunning": "Labels that run outside the video, scored as written",
     "reversed": "Labels that are reversed or empty, which nothing can hit",
+    "no_choice_other_videos": "Clips with too few wrong captions in other videos, not scored on those",
+    "no_choice_same_video": "Clips with too few wrong captions in their own video, not scored on those",
     "unparsed": "Unparsed answers, counted as misses",
 }
 """What a result counts, with the rule that was applied to it."""
@@ -70,14 +72,26 @@ class Result:
     constant: ConstantSpan | None = None
     comparison: Comparison | None = None
 
+    def joined(self, other: "Result") -> Self:
+        """With the scores of other tasks on the same annotations."""
+        names = {**self.baselines, **other.baselines}
+        return dataclasses.replace(
+            self,
+            counts={**other.counts, **self.counts},
+            scores={**self.scores, **other.scores},
+            intervals={**self.intervals, **other.intervals},
+            baselines={n: {**self.baselines.get(n, {}), **other.baselines.get(n, {})} for n in names},
+        )
+
     def to_json(self) -> Record:
         result = {"queries": self.queries, "videos": self.videos, "synthetic": self.synthetic}
         entry: Record = result | _nested(self.scores)
         if self.con_details:
             entry["con"]["details"] = self.con_details
-        if self.constant:
+        if self.scores:
             entry["intervals"] = _nested(self.intervals)
             entry["baselines"] = {name: _nested(scores) for name, scores in self.baselines.items()}
+        if self.constant:
             entry["baselines"]["constant"]["shares" if self.constant.relative else "seconds"] = (
                 self.constant.span
             )
@@ -98,11 +112,7 @@ def score(predictions: Predictions, *, seed: int = 0, other: Predictions | None 
     result = Result(len(scored), len({query.video for query in scored}), synthetic, counts, unparsed)
     if not scored:
         return result
-    if seen := sorted({query.video for query in scored} & predictions.trained_on):
-        _logger.warning(
-            "the model trained on %d of the %d videos that it is scored on, so its scores are inflated: %s",
-            *(len(seen), result.videos, some(seen, limit=3)),
-        )
+    warn_of_training_videos({query.video for query in scored}, predictions.trained_on)
 
     tallies, consistency = tallies_of(annotations, predictions.filled())
     scores = statistics.point_scores(tallies)
@@ -119,6 +129,24 @@ def score(predictions: Predictions, *, seed: int = 0, other: Predictions | None 
         constant=constant,
         comparison=_compare(tallies, draws, other, videos, seed) if other else None,
     )
+
+
+def warn_of_training_videos(scored: set[str], trained_on: frozenset[str]) -> None:
+    if seen := sorted(scored & trained_on):
+        _logger.warning(
+            "the model trained on %d of the %d videos that it is scored on, so its scores are inflated: %s",
+            *(len(seen), len(scored), some(seen, limit=3)),
+        )
+
+
+def label_counts(annotations: Annotations) -> dict[str, int]:
+    """Those of `COUNTS` that concern the labels alone."""
+    queries, durations = annotations.queries, annotations.durations
+    return {
+        "unlabelled": sum(not query.windows for query in queries),
+        "reversed": sum(query.is_reversed for query in queries),
+        "overrunning": sum(query.overruns(durations.get(query.video)) for query in queries),
+    }
 
 
 def tallies_of(annotations: Annotations, items: Sequence[Prediction]) -> tuple[Tallies, Consistency | None]:
@@ -163,12 +191,9 @@ def _compare(
 def _account(predictions: Predictions) -> tuple[dict[str, int], list[Unparsed]]:
     """The counts of all that is irregular, and the unparsed answers."""
     annotations, unparsed = predictions.annotations, []
-    counts = dict.fromkeys(COUNTS, 0)
+    counts = {name: 0 for name in COUNTS if "choice" not in name} | label_counts(annotations)
     for query, prediction in zip(annotations.queries, predictions.items, strict=True):
         duration = annotations.durations.get(query.video)
-        counts["unlabelled"] += not query.windows
-        counts["reversed"] += query.is_reversed
-        counts["overrunning"] += query.overruns(duration)
         if prediction is None:
             counts["missing"] += bool(query.windows)
             continue

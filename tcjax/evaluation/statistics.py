@@ -30,6 +30,12 @@ def resample(tallies: Tallies, videos: Sequence[str], seed: int) -> Draws:
     return _scores(tallies, np.array([sums @ weight.astype(np.float64) for weight in weights]))
 
 
+def resample_median(values: Float[np.ndarray, " videos"], seed: int) -> Float[np.ndarray, " draws"]:
+    """The median of one value for each video, sorted by name, under the draws that `resample` makes."""
+    generator, count = np.random.default_rng(seed), len(values)
+    return np.array([np.median(values[generator.integers(count, size=count)]) for _ in range(DRAWS)])
+
+
 def intervals(draws: Draws) -> dict[str, tuple[float, float]]:
     """The central 95% of each score's draws, among those in which it was defined."""
     defined = {name: values for name, values in draws.items() if not np.isnan(values).all()}

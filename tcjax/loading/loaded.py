@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from tcjax.data import fields
 from tcjax.errors import InputError
+from tcjax.evaluation import similarity
 from tcjax.evaluation.video_folder import video_file
 from tcjax.loading.feature_kind import FeatureKind
 from tcjax.timeline import Grounding, Question, Verdict, Video
@@ -53,6 +54,11 @@ class LoadedModel:
         if hasattr(self.model, "align"):
             return list(self.model.align(video, steps))
         return in_order(self.model.ground(video, steps))
+
+    def relevance(self, video: Source, sentences: Sequence[str]) -> similarity.Curves:
+        """How well each sentence fits each row of the video's features. A Video-LLM cannot tell."""
+        self.check_sentences(sentences)
+        return similarity.relevance(self.model, self.video(video), sentences)
 
     def video(self, source: Source) -> Video:
         """The video as the model needs it. Making it once saves reading a file for every call."""

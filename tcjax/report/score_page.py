@@ -13,17 +13,23 @@ from tcjax.report.spans import clock, during
 _EXAMPLES = 10
 
 
-def score_page(document: Document, predictions: Predictions) -> str:
-    durations = predictions.annotations.durations
+def score_page(document: Document, predictions: Predictions | None) -> str:
     notes = tag("ul", (tag("li", note.strip()) for note in document.notes))
     return markup.page(
         "Evaluation",
         document.heading,
         map(markup.table, document.tables),
         markup.section("Notes", notes) if document.notes else None,
+        _explanations(predictions) if predictions else None,
+    )
+
+
+def _explanations(predictions: Predictions) -> list[Markup | None]:
+    durations = predictions.annotations.durations
+    return [
         _examples("Least consistent examples", examples.least_consistent(predictions, _EXAMPLES), durations),
         _examples("Furthest misses", examples.worst_grounded(predictions, _EXAMPLES), durations),
-    )
+    ]
 
 
 def _examples(title: str, chosen: Sequence[Example], durations: Mapping[str, float]) -> Markup | None:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from tcjax.data.fields import quote
 from tcjax.evaluation.prediction import Predictions
+from tcjax.evaluation.retrieval import DEPTHS
 from tcjax.evaluation.scoring import COUNTS, Comparison, Intervals, Result, Scores
 from tcjax.evaluation.tallies import LENGTH_BUCKETS, SALIENCY_LEVELS, THRESHOLDS
 from tcjax.report.document import Document, Table
@@ -12,12 +13,12 @@ Column = Callable[[str], str]
 """From a score's name to the text of its cell, which is empty if there is no such score."""
 
 _LISTED = 5
+_SPANS = {**{f"R1@{threshold}": f"r1@{threshold}" for threshold in THRESHOLDS}, "mIoU": "miou"}
 
 # Each table's rows, as a label and the score's name. A CON probe's name stands for its two scores.
 _TABLES = {
     "Grounding": {
-        **{f"R1@{threshold}": f"r1@{threshold}" for threshold in THRESHOLDS},
-        "mIoU": "miou",
+        **_SPANS,
         **{f"R5@{threshold}": f"r5@{threshold}" for threshold in THRESHOLDS},
     },
     "Moment retrieval": {
@@ -39,7 +40,25 @@ _TABLES = {
     },
     "Event order (EOJ)": {"Accuracy": "order/accuracy", "Consistency": "order/consistency"},
 }
-_BASELINES = {"constant": "Constant span", "text_only": "Text only"}
+_TASK_TABLES = {
+    "Paragraph-to-video retrieval": {
+        **{f"R@{depth}": f"retrieval/r@{depth}" for depth in DEPTHS},
+        **{"Median rank": "retrieval/median_rank", "Alike@1": "retrieval/alike@1"},
+    },
+    "Moments from the similarity curve": {label: f"moments/{name}" for label, name in _SPANS.items()},
+    "Step alignment": {label: f"alignment/{name}" for label, name in _SPANS.items()},
+    "Five-way multiple choice, with wrong captions from": {
+        "Other videos": "choice/other_videos",
+        "The same video": "choice/same_video",
+    },
+}
+_BASELINES = {
+    "constant": "Constant span",
+    "text_only": "Text only",
+    "chance": "Chance",
+    "any_alike": "Any alike",
+    "equal_parts": "Equal parts",
+}
 
 
 def score_document(result: Result, *, data: str, model: str, other: str = "", wide: bool = False) -> Document:
@@ -49,7 +68,7 @@ def score_document(result: Result, *, data: str, model: str, other: str = "", wi
     columns = {"Model": _scores(result.scores), "95% interval": _intervals(result.intervals)}
     columns |= {_BASELINES[name]: _scores(scores, ".1f") for name, scores in result.baselines.items()}
     suffix = ", on synthetic data" if result.synthetic else ""
-    tables = [_table(title + suffix, rows, columns) for title, rows in _TABLES.items()]
+    tables = [_table(title + suffix, rows, columns) for title, rows in (_TABLES | _TASK_TABLES).items()]
     tables = [table.transposed() if wide else table for table in tables if table.rows]
     if result.comparison:
         title = f"Paired comparison with {other}{suffix}"
@@ -128,6 +147,11 @@ def _notes(result: Result, other: str) -> Iterator[str]:
         yield f"Constant span is blind: always {where}{affirms}."
     if "text_only" in result.baselines:
         yield "Text only is blind: it judges each probe by its words alone."
+    if "equal_parts" in result.baselines:
+        yield "Equal parts is blind: it divides the video evenly among its steps."
+    if "any_alike" in result.baselines:
+        yield "Videos that share half of their sentences are alike, and Alike@1 accepts any of them."
+        yield "Any alike is a perfect model of the topic alone: it ranks those videos first, at random."
     if "con/shifted_disjoint/relative" in result.scores:
         yield "S-disjoint is S-Ground on the shifts that do not overlap the original."
     if (ground := result.scores.get("con/ground")) is not None:

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 # By name, so that nobody pays for importing a task that they do not use.
 _RECIPES = {
     "grounding": "tcjax.training.grounding:GroundingRecipe",
+    "alignment": "tcjax.training.alignment:AlignmentRecipe",
     "tuning": "tcjax.training.tuning:TuningRecipe",
     "generation": "tcjax.training.generation:GenerationRecipe",
 }

@@ -1,0 +1,45 @@
+"""The dual encoder's recipe, and the way from a finished run to a model."""
+
+import dataclasses
+from pathlib import Path
+
+import jax
+
+from tcjax.data import splits
+from tcjax.data.config import DataFiles
+from tcjax.data.example import Encoder
+from tcjax.models.config import LEARNED_WORDS
+from tcjax.models.dual_encoder import DualEncoder, DualEncoderConfig
+from tcjax.models.matcher import Matcher
+from tcjax.models.words import WordEncoder
+from tcjax.pretrained.sentence_encoder import SentenceEncoder
+from tcjax.training.alignment.objective import AlignmentLossConfig
+from tcjax.training.grounding.recipe import TEXT_ENCODER, GroundingRecipe
+from tcjax.training.run import Run
+from tcjax.training.tasks import EvaluationData, Recipe, Task
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class AlignmentRecipe(Recipe):
+    """Trains a dual encoder on videos and their sentences in order."""
+
+    task = "alignment"
+    movable = GroundingRecipe.movable
+
+    data: DataFiles = dataclasses.field(default_factory=DataFiles)
+    model: DualEncoderConfig = dataclasses.field(default_factory=DualEncoderConfig)
+    loss: AlignmentLossConfig = dataclasses.field(default_factory=AlignmentLossConfig)
+
+    def prepare(self, out: Path) -> Task:
+        from tcjax.training.alignment.task import alignment_task  # which imports this module
+
+        return alignment_task(self, out)
+
+    def load(self, run: Run) -> Matcher:
+        variables, folder = jax.device_put(run.variables), run.folder(TEXT_ENCODER)
+        learned = self.model.text_encoder == LEARNED_WORDS
+        encoder: Encoder = WordEncoder.load(folder) if learned else SentenceEncoder(folder)
+        return Matcher(DualEncoder(self.model), variables, encoder)
+
+    def evaluation_data(self) -> EvaluationData:
+        return EvaluationData(splits.evaluation_file(self.data), splits.feature_paths(self.data))
