@@ -120,7 +120,7 @@ def _bridges(
     used &= valid.sum(-1) > 2
 
     source_key, place_key = jax.random.split(key)
-    own = jax.random.bernoulli(source_key, config.own_negatives, (*used.shape, 1)) & (lengths > size)
+    own = (jax.random.uniform(source_key, (*used.shape, 1)) < config.own_negatives) & (lengths > size)
     rows = (jnp.arange(batch)[:, None, None] + jnp.where(own, 0, 1)) % batch
     drawn = jax.random.randint(place_key, valid.shape, 0, jnp.where(own, lengths - size, counts[rows]))
     places = jnp.where(own, (firsts + size + drawn) % lengths, drawn)  # outside the window, if it is its own
