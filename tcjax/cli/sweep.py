@@ -64,15 +64,15 @@ def main(argv: Sequence[str]) -> None:
         complete(chosen, options.seeds or sweep.seeds, training=not options.no_training)
 
     result = summary()
-    document = sweep_document(result, headed(options.columns or []) or sweep.columns)
+    document = functools.partial(sweep_document, result, headed(options.columns or []) or sweep.columns)
     try:
-        if document.tables:
-            folder.save_table(sweep.name, annotations.name, to_markdown(document))
+        if (wide := document(wide=True)).tables:
+            folder.save_table(sweep.name, annotations.name, to_markdown(wide))
             _logger.info("The tables are in %s", folder.results)
         if options.json:
             files.write_text(options.json, [json.dumps(result.to_json(), indent=2), "\n"])
     finally:
-        print_document(document)
+        print_document(document())
 
 
 def _parse(argv: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:

@@ -1,8 +1,10 @@
 """A sweep's summary as tables and notes."""
 
+import operator
 from collections.abc import Callable, Iterator, Mapping
 
 from tcjax.data.fields import some
+from tcjax.evaluation.tasks import TASKS
 from tcjax.report.document import Document, Table
 from tcjax.sweeps.estimates import Estimate
 from tcjax.sweeps.summary import ArmSummary, Course, Summary
@@ -17,6 +19,7 @@ _CON = {
 _PLAIN = {"R1@0.5": "r1@0.5", "R1@0.7": "r1@0.7", "mIoU": "miou", "mAP": "map"}
 _HEADINGS = {name: heading for heading, name in (_CON | _PLAIN).items()}
 _HEADINGS["con/shifted_disjoint/relative"] = "S-disjoint"
+_NARROW = 5  # columns of scores
 
 
 def headed(names: list[str]) -> dict[str, str]:
@@ -24,8 +27,11 @@ def headed(names: list[str]) -> dict[str, str]:
     return {_HEADINGS.get(name, name): name for name in names}
 
 
-def sweep_document(summary: Summary, columns: Mapping[str, str]) -> Document:
-    """`columns` go from a heading to a score's name. Left empty, they follow from the annotations."""
+def sweep_document(summary: Summary, columns: Mapping[str, str], *, wide: bool = False) -> Document:
+    """`columns` go from a heading to a score's name; left empty, they follow from the annotations.
+
+    Unless it is `wide`, a table with many columns is cut into several that fit a terminal.
+    """
     kind = " of synthetic data" if summary.synthetic else ""
     heading = (
         f"{summary.sweep} on {summary.annotations}: "
@@ -37,20 +43,14 @@ def sweep_document(summary: Summary, columns: Mapping[str, str]) -> Document:
     columns = columns or _usual_columns(scores)
     shown = {title: name for title, name in columns.items() if name in scores}
 
-    def table(title: str, part: str, cell: Callable[[Estimate], str], every_arm: bool = False) -> Table:
-        rows = []
-        for name, arm in summary.arms.items():
-            found: list[Estimate | None] = [getattr(arm, part).get(score) for score in shown.values()]
-            seeds = max((len(value.by_seed) for value in found if value), default=0)
-            cells = [_marked(cell(value), len(value.by_seed), seeds) if value else "" for value in found]
-            if every_arm or any(cells):
-                rows.append((name, str(seeds), *cells))
-        return Table(title, ("Arm", "Seeds", *shown), rows)
-
+    size = max(len(shown), 1) if wide else _NARROW
+    groups = [dict(list(shown.items())[start : start + size]) for start in range(0, len(shown), size)]
+    gaps = f"Paired difference to {summary.reference} ± 95% interval"
+    scored, compared = (operator.attrgetter(part) for part in ("scores", "differences"))
     tables = [
-        table("Mean over seeds ± 95% interval", "scores", _interval, every_arm=True),
-        table(f"Paired difference to {summary.reference} ± 95% interval", "differences", _gap),
-        table("Standard deviation between seeds", "scores", _spread),
+        *(_table("Mean over seeds ± 95% interval", summary, group, scored, _interval) for group in groups),
+        *(_table(gaps, summary, group, compared, _gap) for group in groups),
+        *(_table("Standard deviation between seeds", summary, group, scored, _spread) for group in groups),
         _terms(summary),
         _diagnostics(summary),
     ]
@@ -63,9 +63,25 @@ def sweep_document(summary: Summary, columns: Mapping[str, str]) -> Document:
 def _usual_columns(scores: list[str]) -> dict[str, str]:
     """The papers' choice of the grounding scores, and all the scores of other tasks."""
     usual = (_CON if "con/ground" in scores else _PLAIN).values()
-    families = ("r1@", "r5@", "miou", "map", "hit@", "con/", "lengths/", "highlights/")
-    others = [name for name in scores if not name.startswith(families)]
+    others = [name for name in scores if name.partition("/")[0] in TASKS]
     return headed([*(name for name in usual if name in scores), *others])
+
+
+def _table(
+    title: str,
+    summary: Summary,
+    columns: Mapping[str, str],
+    estimates: Callable[[ArmSummary], Mapping[str, Estimate]],
+    cell: Callable[[Estimate], str],
+) -> Table:
+    rows = []
+    for name, arm in summary.arms.items():
+        found = [estimates(arm).get(score) for score in columns.values()]
+        seeds = max((len(value.by_seed) for value in found if value), default=0)
+        cells = [_marked(cell(value), len(value.by_seed), seeds) if value else "" for value in found]
+        if any(cells):
+            rows.append((name, str(seeds), *cells))
+    return Table(title, ("Arm", "Seeds", *columns), rows)
 
 
 def _interval(value: Estimate, style: str = ".1f") -> str:
@@ -135,6 +151,8 @@ def _notes(summary: Summary, columns: Mapping[str, str]) -> Iterator[str]:
     )
     if any(arm.differences for arm in arms.values()):
         yield "* The interval excludes 0. Nothing corrects for the number of comparisons."
+    if waiting := [name for name, arm in arms.items() if not arm.runs]:
+        yield f"No run is trained and scored yet: {some(waiting, 50)}."
     if single := [name for name, arm in arms.items() if len(arm.runs) == 1]:
         yield f"With one seed, the intervals show nothing of the chance in training: {some(single)}."
     yield "A term's size is unweighted. Its share is of the weighted terms' magnitudes, over all steps."

@@ -12,7 +12,8 @@ from typing import Any, TypeVar
 from tcjax.data import fields, files
 from tcjax.data.fields import Record, at, optional, quote, some
 from tcjax.errors import InputError
-from tcjax.sweeps.scoring import GROUNDING, task_names
+from tcjax.evaluation.tasks import TASKS
+from tcjax.sweeps.scoring import GROUNDING
 from tcjax.training import recipe as recipes
 from tcjax.training.tasks import Recipe
 
@@ -86,7 +87,7 @@ def read_sweep(path: Path, recipe: Path | None = None) -> Sweep:
             dict(arms),
             reference=optional(values, "reference", _one_of(names)),
             seeds=optional(values, "seeds", _distinct(fields.index)) or (0, 1, 2),
-            tasks=optional(values, "tasks", _distinct(_one_of(task_names()))) or (GROUNDING,),
+            tasks=optional(values, "tasks", _distinct(_one_of((GROUNDING, *TASKS)))) or (GROUNDING,),
             columns=optional(values, "columns", _columns) or {},
         )
     sweep.arms()

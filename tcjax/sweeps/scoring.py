@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tcjax.data import fields, storage
-from tcjax.data.annotations import Annotations, read_annotations
+from tcjax.data.annotations import Annotations, Query, read_annotations
 from tcjax.data.digests import digest
 from tcjax.data.features import Features
 from tcjax.data.fields import Record, required
@@ -18,6 +18,7 @@ from tcjax.errors import InputError
 from tcjax.evaluation import statistics
 from tcjax.evaluation.running import Evaluation
 from tcjax.evaluation.scoring import tallies_of
+from tcjax.evaluation.tasks import measure
 from tcjax.evaluation.video_folder import VideoFolder
 from tcjax.loading import LoadedModel, load
 from tcjax.sweeps.folder import Trial, read_record, write_record
@@ -30,11 +31,7 @@ Track = Callable[[Sequence[str]], Iterable[str]]
 """Wraps the videos that are left, to show progress."""
 
 
-def task_names() -> list[str]:
-    return [GROUNDING]
-
-
-class Measured(NamedTuple):
+class RunScores(NamedTuple):
     """One run's scores, each under the resamples of the videos, and how many of those it trained on."""
 
     scores: Mapping[str, float]
@@ -52,7 +49,7 @@ class Scorer:
     tasks: Sequence[str]
     track: Track
 
-    def stored(self, trial: Trial) -> Measured | None:
+    def stored(self, trial: Trial) -> RunScores | None:
         """The scores on all tasks, or None while there is work left. Stale ones are an error."""
         if not trial.is_trained():
             return None
@@ -61,33 +58,41 @@ class Scorer:
             return None
         scores = {name: value for part in parts for name, value in part.scores.items()}
         draws = {name: values for part in parts for name, values in part.draws.items()}
-        return Measured(scores, draws, parts[0].trained_videos)
+        return RunScores(scores, draws, parts[0].trained_videos)
 
     def score(self, trial: Trial) -> None:
         """Does what is left of the tasks."""
         identity, model = self._identity(trial), load(trial.path)
         evaluation = Evaluation(self.annotations, self._source(model), _SEED)
         seen = model.run.trained_videos if model.run else frozenset()
-        for task in self.tasks:
-            if (file := self._file(trial, task)).exists():
-                continue
+        trained_videos = len(seen & {query.video for query in scored_queries(self.annotations)})
+        left = [task for task in self.tasks if not self._file(trial, task).exists()]
+
+        def save(task: str, scores: Mapping[str, float], draws: statistics.Draws) -> None:
+            entry = {
+                "identity": identity,
+                "trained_videos": trained_videos,
+                "scores": {name: float(value) for name, value in scores.items()},
+                "draws": {name: [_stored(value) for value in draws[name]] for name in scores},
+            }
+            write_record(self._file(trial, task), entry)
+
+        if GROUNDING in left:
             predictions = evaluation.run(
                 model.model,
-                save_to=file.with_name("predictions.jsonl"),
+                save_to=self._file(trial, GROUNDING).with_name("predictions.jsonl"),
                 model_id=model.fingerprint,
                 trained_on=seen,
                 track=self.track,
             )
             tallies, _ = tallies_of(self.annotations, predictions.filled())
             videos = [query.video for query in self.annotations.queries]
-            scores, draws = statistics.point_scores(tallies), statistics.resample(tallies, videos, _SEED)
-            entry = {
-                "identity": identity,
-                "trained_videos": len(seen & labelled_videos(self.annotations)),
-                "scores": {name: float(value) for name, value in scores.items() if math.isfinite(value)},
-                "draws": {name: [_stored(value) for value in row] for name, row in draws.items()},
-            }
-            write_record(file, entry)
+            save(GROUNDING, statistics.point_scores(tallies), statistics.resample(tallies, videos, _SEED))
+        if others := [task for task in left if task != GROUNDING]:
+            found = measure(others, model.model, evaluation, seed=_SEED, trained_on=seen, track=self.track)
+            for task in others:
+                own = {name: value for name, value in found.scores.items() if name.startswith(f"{task}/")}
+                save(task, own, found.draws)
 
     def _source(self, model: LoadedModel) -> Features | VideoFolder:
         rate = model.features.clip_seconds if model.features else None
@@ -101,10 +106,10 @@ class Scorer:
     def _identity(self, trial: Trial) -> Record:
         return {"weights": trial.weights(), **self.fingerprints}
 
-    def _read(self, trial: Trial, task: str) -> Measured:
+    def _read(self, trial: Trial, task: str) -> RunScores:
         file, identity = self._file(trial, task), self._identity(trial)
 
-        def parse(entry: Record) -> Measured:
+        def parse(entry: Record) -> RunScores:
             then = required(entry, "identity", fields.record)
             if changed := [name for name, value in identity.items() if then.get(name) != value]:
                 everywhere = trial.home.parent / "*" / "seed-*" / file.parent.relative_to(trial.path)
@@ -113,7 +118,7 @@ class Scorer:
                     f"Undo that, or remove {everywhere} to score the runs again"
                 )
             scores, draws = (required(entry, key, fields.record) for key in ("scores", "draws"))
-            return Measured(
+            return RunScores(
                 {name: required(scores, name, fields.number) for name in scores},
                 {name: required(draws, name, _draws) for name in scores},
                 required(entry, "trained_videos", fields.index),
@@ -139,7 +144,7 @@ def scorers(
             f"the arms would be scored on both {path} and {others[0]}; choose with --annotations"
         )
     labels = read_annotations(path)
-    if not labelled_videos(labels):
+    if set(tasks) != {"retrieval"} and not any(query.windows for query in labels.queries):
         raise InputError(f"{path}: no query is labelled, so there is nothing to score")
     contents = digest([(query, labels.durations.get(query.video)) for query in labels.queries])
 
@@ -155,8 +160,9 @@ def scorers(
     }
 
 
-def labelled_videos(annotations: Annotations) -> set[str]:
-    return {query.video for query in annotations.queries if query.windows}
+def scored_queries(annotations: Annotations) -> Sequence[Query]:
+    """The labelled ones; or all of a file without labels, which serves for retrieval alone."""
+    return [query for query in annotations.queries if query.windows] or annotations.queries
 
 
 def _stored(draw: float) -> float | None:

@@ -12,7 +12,7 @@ from tcjax.data.fields import Record
 from tcjax.sweeps.estimates import Estimate, Sample, difference, estimate
 from tcjax.sweeps.folder import VERSION, VERSION_KEY, Trial, trained_trials
 from tcjax.sweeps.running import Arm
-from tcjax.sweeps.scoring import Measured, labelled_videos
+from tcjax.sweeps.scoring import RunScores, scored_queries
 from tcjax.training.logs import read_log
 from tcjax.training.recipe import flattened, to_plain
 
@@ -70,7 +70,8 @@ class Summary:
 def summarise(sweep: str, arms: Sequence[Arm], reference: str) -> Summary:
     """Of every seed that is finished, whichever process did it."""
     annotations = arms[0].scorer.annotations
-    videos = len(labelled_videos(annotations))
+    queries = scored_queries(annotations)
+    videos = len({query.video for query in queries})
     finished = {
         arm.name: {trial: found for trial in trained_trials(arm.home) if (found := arm.scorer.stored(trial))}
         for arm in arms
@@ -98,12 +99,13 @@ def summarise(sweep: str, arms: Sequence[Arm], reference: str) -> Summary:
             trained_videos=max((found.trained_videos for found in runs.values()), default=0),
         )
 
-    queries = sum(bool(query.windows) for query in annotations.queries)
     summaries = {name: summary(name) for name in finished}
-    return Summary(sweep, annotations.path.name, queries, videos, annotations.synthetic, reference, summaries)
+    return Summary(
+        sweep, annotations.path.name, len(queries), videos, annotations.synthetic, reference, summaries
+    )
 
 
-def _samples(runs: Mapping[Trial, Measured]) -> dict[str, dict[int, Sample]]:
+def _samples(runs: Mapping[Trial, RunScores]) -> dict[str, dict[int, Sample]]:
     """By score and seed. A relative score is undefined for a run that grounded nothing, and is left out."""
     samples = collections.defaultdict[str, dict[int, Sample]](dict)
     for trial, measured in runs.items():

@@ -60,7 +60,7 @@ def to_plain(recipe: Recipe) -> dict[str, Any]:
 
 def flattened(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested settings by their full names, such as `train.learning_rate`."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in values.items():
         name = prefix + key.replace("-", "_")
         flat |= flattened(value, f"{name}.") if isinstance(value, dict) else {name: value}

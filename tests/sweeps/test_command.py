@@ -83,7 +83,7 @@ class Lagging:
         note(("asked", video.id))
         columns = [("red", "green", "blue", "white").index(text.split()[1]) for text in sentences]
         curves = video.features.T[columns]
-        spans = [2 * np.flatnonzero(curve > 0.5)[[0, -1]] + [self.lag, self.lag + 2] for curve in curves]
+        spans = [2 * np.flatnonzero(c > c.max() / 2)[[0, -1]] + [self.lag, self.lag + 2] for c in curves]
         return [
             Grounding([Moment(*s.tolist(), 1.0)], c.clip(0, 1)) for s, c in zip(spans, curves, strict=True)
         ]
@@ -162,6 +162,19 @@ def test_sweeps_share_runs_and_other_annotations_need_no_training(root):
     assert (happened("prepared"), len(happened("asked")), list(arms["late"]["runs"])) == ([], 48, ["1"])
     tables = (root / "out/results.md").read_text()
     assert all(title in tables for title in ("grid on val.json", "mine on val.json", "mine on train.json"))
+
+
+def test_further_tasks_are_scored_as_eval_scores_them(root, capsys):
+    more = (
+        "tasks = ['grounding', 'moments', 'retrieval']\ncolumns = {Rank = 'retrieval/median_rank', A = 'b'}\n"
+    )
+    (root / "mine.toml").write_text(more + SWEEP)
+    scores = result(root, "--seeds", "0", "--only", "late")["late"]["scores"]
+    printed, run = capsys.readouterr().out, str(root / "out/arms/mine/late/seed-0")
+    assert not happened("prepared")
+    assert all(part in printed for part in ("Rank", "No run has the score 'b'", "scored yet: 'plain'"))
+    assert main(["eval", "--run", run, "--tasks", "moments", "--json", str(root / "e.json")]) == 0
+    assert scores["moments/miou"]["mean"] == json.loads((root / "e.json").read_text())["moments"]["miou"]
 
 
 def test_a_run_that_another_process_holds_is_left_for_last(root, monkeypatch):
