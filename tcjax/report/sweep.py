@@ -128,7 +128,7 @@ def _term_rows(arm: ArmSummary, methods: set[str]) -> Iterator[tuple[str, ...]]:
 
 
 def _diagnostics(summary: Summary) -> Table:
-    logs = {name: arm.log for name, arm in summary.arms.items()}
+    logs = {name: arm.log for name, arm in summary.arms.items() if arm.log}
     names = list(
         dict.fromkeys(name for log in logs.values() for name in log if name.startswith("diagnostic/"))
     )
