@@ -40,7 +40,7 @@ def batches(
     hosts' rows make up the same batch however many hosts there are.
     """
     sampler = Sampler(corpus, config)
-    lengths = [timeline.clips for timeline in corpus.timelines]
+    lengths = [min(timeline.clips, config.crop or timeline.clips) for timeline in corpus.timelines]
     buckets = bucket_lengths(lengths, config.buckets)
     homes = np.searchsorted(buckets, lengths)
     examples = [

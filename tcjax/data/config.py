@@ -32,6 +32,8 @@ class DataFiles:
     """Also leave out the videos of the evaluation file; Charades-CON's are in Charades-STA's training set."""
     held_out: float = 0.1
     """The share of training videos kept for validation when there is no validation file."""
+    always_hold_out: bool = False
+    """Validate on those even if a file has "val" in its name, which can then serve as a test set."""
 
     def __post_init__(self) -> None:
         check_range(self, "synthetic_videos")
@@ -53,10 +55,12 @@ class DataConfig(DataFiles):
     """The chance that an example has one event swapped to another time."""
     stretch: float = 1.4
     """Videos are played up to this many times faster or slower."""
+    crop: int | None = None
+    """An example shows at most this many rows of its video, which makes long videos cheap to train on."""
     buckets: int = 2
     """The most padded lengths that videos are grouped into. Each costs one compilation."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_range(self, "sentences_per_video", "text_variants", "stretch", "buckets", low=1)
+        check_range(self, "sentences_per_video", "text_variants", "stretch", "crop", "buckets", low=1)
         check_range(self, "reword", "shift", high=1)

@@ -52,6 +52,11 @@ class Corpus:
     feature_std: Float[np.ndarray, " width"]
     features_fingerprint: str
 
+    def pooled(self, text: str) -> Float[np.ndarray, " token_width"]:
+        """The text's mean token vector, scaled to length 1."""
+        mean = self.tokens(text).mean(0, dtype=np.float32)
+        return mean / np.linalg.norm(mean)
+
 
 def prepare_corpus(
     annotations: Annotations, features: Features, variants: Mapping[str, Variants], encoder: Encoder

@@ -31,7 +31,8 @@ class Example(NamedTuple):
     """One video with some of its sentences and some yes/no questions. A batch adds a leading axis.
 
     Times are in clips. Masks are True on a prefix, and a padded window is (0, 0). Sentences come in the order
-    in which they start; those that have a span of their own, the `events`, come first.
+    in which they start; those that have a span of their own, the `events`, come first. `video` is its index
+    in the training set.
     """
 
     features: Float[_Array, "*batch clips feature_width"]
@@ -44,6 +45,7 @@ class Example(NamedTuple):
     question_mask: Bool[_Array, "*batch questions tokens"]
     question_spans: Float[_Array, "*batch questions 2"]
     answers: Bool[_Array, "*batch questions"]
+    video: Int[_Array, "*batch"] | None = None
 
 
 def pad_rows(

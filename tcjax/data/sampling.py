@@ -1,5 +1,6 @@
 """Draws one training example: moves and stretches a video, picks sentences, and makes up questions."""
 
+import math
 from collections.abc import Sequence
 from typing import TypeVar
 
@@ -35,7 +36,10 @@ class Sampler:
         if rng.random() < self._config.shift:
             rows, events = _shift_first(rows, events, rng)
         speed = self._config.stretch ** rng.uniform(-1, 1)
-        rows, events = _resample(rows, events, int(np.clip(round(len(rows) / speed), 1, length)))
+        crop, clips = self._config.crop, max(1, round(len(rows) / speed))
+        rows, events = _resample(rows, events, clips if crop else min(clips, length))
+        if crop and clips > min(crop, length):
+            rows, events = _crop(rows, events, min(crop, length), rng)
 
         chosen, distinct = _in_order(events[: self._count])
         asked = chosen * _QUESTIONS_PER_SENTENCE
@@ -55,6 +59,7 @@ class Sampler:
             *self._encoded(texts, len(texts) + spare),
             np.asarray([*spans, *[(0, 1)] * spare], np.float32),
             np.asarray([*answers, *[False] * spare]),
+            np.asarray(index, np.int32),
         )
 
     def _encoded(self, texts: Sequence[str], count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -132,6 +137,22 @@ def _resample(rows: Rows, events: Sequence[Event], clips: int) -> tuple[Rows, li
     scale = clips / len(rows)
     nearest = ((np.arange(clips) + 0.5) / scale).astype(int)
     return rows[nearest], [Event(event.sentence, event.windows * scale) for event in events]
+
+
+def _crop(
+    rows: Rows, events: Sequence[Event], clips: int, rng: np.random.Generator
+) -> tuple[Rows, list[Event]]:
+    """A stretch around the first event. Other events stay if at least half of one of their windows does."""
+    begin, end = events[0].windows[0]
+    earliest, latest = sorted([math.ceil(end - clips), math.floor(begin)])
+    start = int(np.clip(rng.integers(earliest, latest + 1), 0, len(rows) - clips))
+    kept: list[Event] = []
+    for event in events:
+        shown = (event.windows - start).clip(0, clips)
+        share = np.diff(shown)[:, 0] / np.diff(event.windows)[:, 0]
+        if not kept or share.max() >= 0.5:
+            kept.append(Event(event.sentence, shown[share > 0]))
+    return rows[start : start + clips], kept
 
 
 def _in_order(events: Sequence[Event]) -> tuple[list[Event], int]:

@@ -110,7 +110,9 @@ def _train_file(config: DataFiles) -> Path:
 
 def _validation_file(config: DataFiles) -> Path | None:
     root = _root(config)
-    return _under(root, config.validation) if config.validation else _only(root, _VALIDATION, "validation")
+    if config.validation:
+        return _under(root, config.validation)
+    return None if config.always_hold_out else _only(root, _VALIDATION, "validation")
 
 
 def _named(root: Path, wanted: set[str], *, con: bool = False) -> list[Path]:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-_FUNCTION_WORDS = frozenset(
+FUNCTION_WORDS = frozenset(
     re.findall(
         r"\w+",
         "a an the and or but of to in on at by for from with into onto as is are was were be been "
@@ -28,7 +28,7 @@ def content_words(text: str) -> set[str]:
 
 
 def _is_content(word: str) -> bool:
-    return word not in _FUNCTION_WORDS and not word.isdigit()
+    return word not in FUNCTION_WORDS and not word.isdigit()
 
 
 @dataclasses.dataclass(frozen=True)

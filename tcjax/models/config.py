@@ -29,6 +29,12 @@ class GrounderConfig:
     """Convolution layers of the span head."""
     references: int = 256
     """How many training sentences are kept as rivals that a sentence must outscore in a clip."""
+    prototypes: float = 0.0
+    """The share of the relevance that comes from a closed-form fit, and not from the learned towers."""
+    feedback: bool = False
+    """Also show the heads how much each clip resembles those that suit the sentence best."""
+    word_check: bool = False
+    """Say no to a sentence with a word that the references which resemble the span do not bear out."""
     routing: bool = True
     """Confine a sentence to the span that is being refined or verified."""
     absolute_position: float = 0.0
@@ -52,7 +58,7 @@ class GrounderConfig:
         check_range(self, "embedding_width", "width", "heads", "window", "references", low=1)
         check_range(self, "clip_layers", "head_layers", "absolute_position", "feature_noise", "text_noise")
         check_range(self, "curve_noise")
-        check_range(self, "centering", high=1)
+        check_range(self, "centering", "prototypes", high=1)
         check_range(self, "dropout", "path_dropout", high=0.95)
         if self.width % self.heads or self.embedding_width % self.heads:
             raise InputError(f"width and embedding_width must be multiples of heads, which is {self.heads}")

@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Float
 from tcjax.models.attention import Mlp, WindowAttention
 from tcjax.models.clips import masked_mean, shift, unit
 from tcjax.models.config import GrounderConfig
+from tcjax.models.prototypes import Expectation
 
 _NOISE_PERIOD = 6  # clips between independent draws of the feature noise
 _RECALL_SHARPNESS = 20.0
@@ -20,6 +21,7 @@ class Text:
     tokens: Float[Array, "sentences tokens width"]
     mask: Bool[Array, "sentences tokens"]
     embeddings: Float[Array, "sentences embedding"]
+    expectation: Expectation | None = None
 
 
 class ClipEncoder(nn.Module):

@@ -3,46 +3,26 @@
 It takes one video and any number of sentences; `jax.vmap` makes a batch. Times are in clips.
 """
 
+import dataclasses
 from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jaxtyping import Array, Bool, Float
 
 from tcjax.models.attention import MASKED, Mlp, Redirection, TextToVideo, VideoToText
-from tcjax.models.clips import pool
+from tcjax.models.clips import masked_mean, overlap, pool, unit
 from tcjax.models.compiling import jit_model
 from tcjax.models.config import GrounderConfig
 from tcjax.models.encoders import ClipEncoder, SentenceTower, Text
+from tcjax.models.prototypes import Prototypes
+from tcjax.models.relevance import SHARPNESS, Clips, curves_of
 from tcjax.models.span_head import Proposals, SpanHead
 from tcjax.models.span_reader import Reading, SpanReader
 
 KEY_STRIDE = 4  # clips to each video key of the text-to-video attention
-
-_SHARPNESS = 12.0  # the inverse temperature of cosines
-
-
-@struct.dataclass
-class Clips:
-    """An encoded video. `rivalry` is the log-sum-exp of each clip's similarity to the reference sentences."""
-
-    embeddings: Float[Array, "clips embedding"]
-    features: Float[Array, "clips features"]
-    rivalry: Float[Array, " clips"]
-    mask: Bool[Array, " clips"]
-
-    def relevance(self, text: Text) -> Float[Array, "sentences clips"]:
-        """The log-odds that a clip shows the sentence rather than any of the references."""
-        return _SHARPNESS * text.embeddings @ self.embeddings.T - self.rivalry[None]
-
-    def within(self, spans: Float[Array, "*shape 2"]) -> Float[Array, "*shape 2"]:
-        """The spans moved into the video, and made at least half a clip long."""
-        length = self.mask.sum().astype(jnp.float32)
-        start = jnp.clip(spans[..., 0], 0, length - 0.5)
-        return jnp.stack([start, jnp.clip(spans[..., 1], start + 0.5, length)], axis=-1)
 
 
 class Grounder(nn.Module):
@@ -52,6 +32,7 @@ class Grounder(nn.Module):
         config = self.config
         self.clip_encoder = ClipEncoder(config)
         self.sentence_tower = SentenceTower(config)
+        self.prototypes = Prototypes(config.centering)
         self.fusion = _Fusion(config)
         self.span_head = SpanHead(config)
         self.span_reader = SpanReader(config)
@@ -63,14 +44,20 @@ class Grounder(nn.Module):
         *,
         train: bool = False,
     ) -> Text:
-        return self.sentence_tower(tokens, mask, train=train)
+        text = self.sentence_tower(tokens, mask, train=train)
+        if not self.config.prototypes:
+            return text
+        expectation = self.prototypes.expect(unit(masked_mean(tokens, mask)), self.sentence_tower.references)
+        return dataclasses.replace(text, expectation=expectation)
 
     def encode_video(
         self, features: Float[Array, "clips features"], mask: Bool[Array, " clips"], *, train: bool = False
     ) -> Clips:
         embeddings, standardised = self.clip_encoder(features, mask, train=train)
-        rivalry = jax.nn.logsumexp(_SHARPNESS * embeddings @ self.sentence_tower.rivals().T, axis=-1)
-        return Clips(embeddings, standardised, rivalry, mask)
+        rivalry = jax.nn.logsumexp(SHARPNESS * embeddings @ self.sentence_tower.rivals().T, axis=-1)
+        share, references = self.config.prototypes, self.sentence_tower.references
+        fitted = self.prototypes.embed(features, mask, references) if share else None
+        return Clips(embeddings, standardised, rivalry, mask, fitted, share)
 
     def blur(self, text: Text) -> Text:
         """For training the heads: sentences that are confused with other events, as they are in new videos.
@@ -78,19 +65,27 @@ class Grounder(nn.Module):
         The towers fit their training videos far better, and heads that saw only that would be overconfident.
         """
         noise = jax.random.normal(self.make_rng("noise"), text.embeddings.shape)
-        return Text(text.tokens, text.mask, text.embeddings + self.config.curve_noise / _SHARPNESS * noise)
+        blurred = text.embeddings + self.config.curve_noise / SHARPNESS * noise
+        return dataclasses.replace(text, embeddings=blurred)
 
     def propose(
         self, clips: Clips, text: Text, *, train: bool = False, redirect: Redirection | None = None
     ) -> tuple[Proposals, Float[Array, "sentences heads tokens keys"]]:
         """Every point's span for each sentence, and the text-to-video attention."""
         fused, attention = self.fusion(clips, text, train=train, redirect=redirect)
-        return self.span_head(fused, clips.features, clips.mask), attention
+        return self.span_head(fused, clips.features, clips.mask, text.expectation), attention
 
     def read(self, clips: Clips, text: Text, spans: Float[Array, "sentences 2"]) -> Reading:
         """Verifies each sentence within its span, and refines the span."""
-        curves, spans = _curves(clips, text), clips.within(spans)
+        curves, spans = curves_of(clips, text, feedback=self.config.feedback), clips.within(spans)
         return self.span_reader(curves, clips.embeddings, clips.features, clips.mask, text, spans)
+
+    def recognise(self, clips: Clips, spans: Float[Array, "spans 2"]) -> Float[Array, "spans references"]:
+        """The mean probability of each reference sentence over each span."""
+        references = self.sentence_tower.references[:, None]
+        text = self.encode_text(references, jnp.ones(references.shape[:2], bool))
+        shares = overlap(clips.within(spans), len(clips.mask))
+        return shares @ jax.nn.sigmoid(clips.relevance(text)).T / shares.sum(-1, keepdims=True)
 
     def initialise(
         self,
@@ -98,6 +93,7 @@ class Grounder(nn.Module):
         feature_mean: Float[np.ndarray, " features"],
         feature_std: Float[np.ndarray, " features"],
         references: Float[np.ndarray, "references token_width"],
+        prototypes: dict[str, np.ndarray] | None = None,
     ) -> dict[str, Any]:
         """New "params", beside the "constants" that come from the training set.
 
@@ -107,12 +103,14 @@ class Grounder(nn.Module):
             feature_std: Of each channel. Channels are evened out only part of the way, since the weak ones
                 are mostly noise.
             references: The mean token vector of some training sentences, scaled to length 1.
+            prototypes: From `fit_prototypes`, if the config uses them.
         """
         std = np.maximum(feature_std, 1e-3 * feature_std.mean() + 1e-12)
         scale = std**0.25 * np.sqrt(np.mean(std**1.5))  # leaves a mean square of 1
         constants = {
             "clip_encoder": {"mean": feature_mean.astype(np.float32), "scale": scale.astype(np.float32)},
             "sentence_tower": {"references": references.astype(np.float32)},
+            **({"prototypes": prototypes} if prototypes else {}),
         }
 
         def touch_every_layer(self: Grounder) -> None:
@@ -126,23 +124,6 @@ class Grounder(nn.Module):
         return {"params": params, "constants": constants}
 
 
-def _curves(clips: Clips, text: Text) -> Float[Array, "sentences clips curves"]:
-    """The relevance on several scales, absolute and against the sentence's best clip.
-
-    The gradient stops here: on training videos the towers could learn to signal the exact answer through
-    these curves, and the heads would come to rely on a precision that new videos never have.
-    """
-    relevance = jax.lax.stop_gradient(jnp.where(clips.mask[None], clips.relevance(text), -30))
-    below_best = relevance - relevance.max(-1, keepdims=True)
-    curves = [
-        jnp.tanh(relevance / 8),
-        jax.nn.sigmoid(relevance + 1),
-        jnp.exp(below_best),
-        jnp.exp(below_best / 3),
-    ]
-    return 2 * jnp.stack(curves, axis=-1)
-
-
 class _Fusion(nn.Module):
     """Text attends to the video, then the video attends to the text."""
 
@@ -154,7 +135,7 @@ class _Fusion(nn.Module):
     ) -> tuple[Float[Array, "sentences clips width"], Float[Array, "sentences heads tokens keys"]]:
         config, dtype = self.config, self.config.dtype
         video = nn.Dense(config.width, dtype=dtype)(clips.embeddings * clips.embeddings.shape[-1] ** 0.5)
-        curves, fill = _curves(clips, text), clips.mask.astype(jnp.float32)
+        curves, fill = curves_of(clips, text, feedback=config.feedback), clips.mask.astype(jnp.float32)
 
         keys, key_fill = pool(video, fill, KEY_STRIDE)
         relevance = jax.lax.stop_gradient(clips.relevance(text))

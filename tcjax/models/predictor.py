@@ -1,7 +1,7 @@
 """A trained grounder behind the model protocol: text and seconds in, text and seconds out."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import flax.linen as nn
@@ -15,9 +15,11 @@ from tcjax.models.alignment import align_steps
 from tcjax.models.answering import checked_rows, sigmoid, verdicts
 from tcjax.models.attention import Redirection
 from tcjax.models.compiling import jit_model
-from tcjax.models.grounder import Clips, Grounder
+from tcjax.models.grounder import Grounder
 from tcjax.models.key_times import key_times, padded_redirection
+from tcjax.models.relevance import Clips
 from tcjax.models.span_head import elect
+from tcjax.models.word_check import WordCheck
 from tcjax.timeline import (
     Attention,
     Grounding,
@@ -25,6 +27,7 @@ from tcjax.timeline import (
     Moment,
     OrderQuestion,
     Question,
+    SubQuestion,
     Verdict,
     Video,
     iou,
@@ -32,6 +35,7 @@ from tcjax.timeline import (
 
 _SENTENCES_PER_CALL = 8
 _MOMENTS = 10
+_BENEFIT = 1.5  # the reader's logit allows for wrong words, which is too strict once they are checked
 _BACKGROUND, _FAINT, _GAP_COST = 0.15, 0.05, 2.0  # chosen, as `_presence` was, on the cooking validation set
 
 
@@ -42,8 +46,10 @@ class Predictor:
     sentences of a call, do not change an answer.
     """
 
-    def __init__(self, grounder: Grounder, variables: dict[str, Any], encoder: Encoder) -> None:
-        self._grounder, self._variables, self._encoder = grounder, variables, encoder
+    def __init__(
+        self, grounder: Grounder, variables: dict[str, Any], encoder: Encoder, words: WordCheck | None = None
+    ) -> None:
+        self._grounder, self._variables, self._encoder, self._words = grounder, variables, encoder, words
         self._width = len(variables["constants"]["clip_encoder"]["mean"])
 
     def ground(self, video: Video, sentences: Sequence[str]) -> list[Grounding]:
@@ -52,7 +58,16 @@ class Predictor:
 
     def verify(self, video: Video, questions: Sequence[Question]) -> list[Verdict]:
         """Reads each question's structure: a negation flips the answer, and an order is two groundings."""
-        return verdicts(video, questions, self._happens, self.ground)
+        free = {question.question for question in questions if isinstance(question, SubQuestion)}
+        return verdicts(video, questions, functools.partial(self._happens, free), self.ground)
+
+    def relevance(self, video: Video, sentences: Sequence[str]) -> Float[np.ndarray, "sentences rows"]:
+        """The curves that `ground` gives, without the work of finding spans."""
+        clips, chunks = self._encode_video(video), self._chunks(sentences)
+        curves = [_relevance(self._grounder, self._variables, clips, *text) for _, *text in chunks]
+        return np.vstack([np.empty((0, len(clips.mask)), np.float32), *curves])[
+            : len(sentences), : len(np.asarray(video.features))
+        ]
 
     def align(self, video: Video, steps: Sequence[str]) -> list[Grounding]:
         """One span for each step, in order, with background between them. A skipped step is not `present`.
@@ -116,13 +131,21 @@ class Predictor:
                 groundings.append(Grounding(_ranked(seconds, scores), relevance[:rows], probability=chance))
         return groundings
 
-    def _happens(self, video: Video, texts: Sequence[str], spans: Sequence[Sequence[float]]) -> list[float]:
+    def _happens(
+        self, free: Collection[str], video: Video, texts: Sequence[str], spans: Sequence[Sequence[float]]
+    ) -> list[float]:
         clips, chances = self._encode_video(video), []
         for chunk, tokens, mask in self._chunks(texts):
-            block = np.zeros((_SENTENCES_PER_CALL, 2), np.float32)
-            block[: len(spans[chunk])] = np.clip(spans[chunk], 0, video.duration) / video.row_seconds
-            chances += _verify(self._grounder, self._variables, clips, tokens, mask, block).tolist()
-        return chances[: len(texts)]
+            block, count = np.zeros((len(tokens), 2), np.float32), len(texts[chunk])
+            block[:count] = np.clip(spans[chunk], 0, video.duration) / video.row_seconds
+            found = _verify(self._grounder, self._variables, clips, tokens, mask, block)
+            happens, seen = (np.asarray(values, np.float64)[:count] for values in found)
+            if self._words:
+                borne_out = self._words.log_odds(texts[chunk], seen, free)
+                chances += (sigmoid(happens + _BENEFIT) * sigmoid(borne_out)).tolist()
+            else:
+                chances += sigmoid(happens).tolist()
+        return chances
 
     def _encode_video(self, video: Video) -> Clips:
         rows = checked_rows(video, self._width)
@@ -134,9 +157,10 @@ class Predictor:
             raise TypeError("pass a list of sentences, not one string")
         tokens = self._encoder.encode(sentences)
         length = _padded(max(map(len, tokens), default=1), least=64)
-        for start in range(0, len(tokens), _SENTENCES_PER_CALL):
-            chunk = slice(start, start + _SENTENCES_PER_CALL)
-            yield chunk, *pad_rows(tokens[chunk], _SENTENCES_PER_CALL, length)
+        size = 1 if len(tokens) == 1 else _SENTENCES_PER_CALL  # CON grounds one on each shifted video
+        for start in range(0, len(tokens), size):
+            chunk = slice(start, start + size)
+            yield chunk, *pad_rows(tokens[chunk], size, length)
 
 
 def _padded(length: int, *, least: int) -> int:
@@ -216,5 +240,12 @@ def _verify(
     tokens: Float[Array, "n tokens width"],
     mask: Bool[Array, "n tokens"],
     spans: Float[Array, "n 2"],
-) -> Float[Array, " n"]:
-    return jax.nn.sigmoid(model.read(clips, model.encode_text(tokens, mask), spans).happens)
+) -> tuple[Float[Array, " n"], Float[Array, "n references"]]:
+    return model.read(clips, model.encode_text(tokens, mask), spans).happens, model.recognise(clips, spans)
+
+
+@_compiled
+def _relevance(
+    model: Grounder, clips: Clips, tokens: Float[Array, "n tokens width"], mask: Bool[Array, "n tokens"]
+) -> Float[Array, "n clips"]:
+    return jax.nn.sigmoid(clips.relevance(model.encode_text(tokens, mask)))

@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Float
 from tcjax.models.attention import MASKED
 from tcjax.models.clips import pool, shift, span_iou, unit
 from tcjax.models.config import GrounderConfig
+from tcjax.models.prototypes import Expectation
 
 STRIDES_PER_SPAN = 4.0  # a point is best placed to propose spans this many of its strides long
 
@@ -39,6 +40,7 @@ class SpanHead(nn.Module):
         fused: Float[Array, "sentences clips width"],
         features: Float[Array, "clips features"],
         mask: Bool[Array, " clips"],
+        expectation: Expectation | None = None,
     ) -> Proposals:
         config, dtype, length = self.config, self.config.dtype, mask.sum().astype(jnp.float32)
         x, fill = _pyramid(fused, mask)
@@ -53,6 +55,13 @@ class SpanHead(nn.Module):
             waves = [jnp.cos(turns * jnp.pi * centres / length) for turns in (1, 2, 3, 4, 6)]
             cues += [config.absolute_position * cue for cue in (*waves, jnp.log2(strides / length) / 2)]
         x += nn.Dense(config.width, dtype=dtype)(jnp.stack(cues, axis=-1))[None]
+        if expectation is not None:
+            surprises = [(jnp.log2(STRIDES_PER_SPAN * strides)[None] - expectation.log_length[:, None]) / 2]
+            if config.absolute_position:
+                places = (2 * centres / length - 1)[None]
+                surprises.append(config.absolute_position * (places - expectation.place[:, None]))
+            signed = jnp.stack(surprises, axis=-1)
+            x += nn.Dense(config.width, dtype=dtype, name="expected")(jnp.dstack([signed, jnp.abs(signed)]))
 
         for layer in range(config.head_layers):
             hidden = jnp.where(valid[None, :, None], nn.relu(nn.RMSNorm(dtype=dtype)(x)), 0)

@@ -14,10 +14,13 @@ from tcjax import ops
 from tcjax.data.example import Example
 from tcjax.models.attention import MASKED
 from tcjax.models.clips import cells, overlap, span_iou, unit
-from tcjax.models.grounder import KEY_STRIDE, Clips, Grounder
+from tcjax.models.grounder import KEY_STRIDE, Grounder
+from tcjax.models.relevance import Clips
 from tcjax.models.span_head import STRIDES_PER_SPAN, Proposals
 from tcjax.models.span_reader import Reading
 from tcjax.settings import check_range
+
+FOLDS = "folds"  # the collection of the prototypes that were fitted without each fold of the videos
 
 _EVENTS_PER_WINDOW = 4  # as in TCP, whose margin is set for index times 0 to 3
 
@@ -81,7 +84,8 @@ def grounder_loss(
     """The weighted loss; and for the log each unweighted term, with how often the methods were active."""
 
     def one_video(example: Example, key: Array) -> Any:
-        return nn.apply(_video_terms, grounder)(variables, config, example, rngs={"noise": key})
+        own = _without_video(variables, example.video) if FOLDS in variables else variables
+        return nn.apply(_video_terms, grounder)(own, config, example, rngs={"noise": key})
 
     terms, events, sentences = jax.vmap(one_video)(batch, jax.random.split(key, len(batch.events)))
     terms |= _alignment_terms(config, events, sentences, jnp.asarray(batch.events))
@@ -90,6 +94,11 @@ def grounder_loss(
     switched_on = {name: term for name, term in terms.items() if weights[f"loss/{name.partition('/')[2]}"]}
     metrics = {name: term.mean() for name, term in switched_on.items()}
     return jnp.asarray(sum(weights.get(name, 0) * value for name, value in metrics.items())), metrics
+
+
+def _without_video(variables: dict[str, Any], video: Any) -> dict[str, Any]:
+    prototypes = jax.tree.map(lambda folds: jnp.asarray(folds)[video % len(folds)], variables[FOLDS])
+    return {**variables, "constants": {**variables["constants"], "prototypes": prototypes}}
 
 
 def _video_terms(
@@ -123,8 +132,10 @@ def _video_terms(
         margin=config.tcas_margin,
         token_mask=text.mask,
     )
+    # Each opinion has its own loss. Trained as one, the towers would learn only what the prototypes miss.
+    relevance = [_relevance_loss(opinion, covered.max(1), clips.mask) for opinion in clips.opinions(text)]
     terms = {
-        "loss/relevance": _Term(_relevance_loss(clips.relevance(text), covered.max(1), clips.mask), real),
+        "loss/relevance": _Term(functools.reduce(jnp.add, relevance), real),
         "loss/ranking": _Term(ranking, real),
         "loss/span": _Term(span, real),
         "loss/refinement": _Term(refinement, real),

@@ -11,13 +11,14 @@ from tcjax.data.example import Encoder
 from tcjax.models.config import LEARNED_WORDS, GrounderConfig
 from tcjax.models.grounder import Grounder
 from tcjax.models.predictor import Predictor
+from tcjax.models.word_check import WordCheck
 from tcjax.models.words import WordEncoder
 from tcjax.pretrained.sentence_encoder import SentenceEncoder
 from tcjax.training.grounding.objective import LossConfig
 from tcjax.training.run import Run
 from tcjax.training.tasks import EvaluationData, Recipe, Task
 
-TEXT_ENCODER = "text_encoder"  # its folder in a run
+TEXT_ENCODER, WORD_CHECK = "text_encoder", "word_check"  # folders in a run
 
 _FILES = ("root", "train", "validation", "evaluation", "durations", "features", "leave_out")
 
@@ -42,7 +43,9 @@ class GroundingRecipe(Recipe):
         variables, folder = jax.device_put(run.variables), run.folder(TEXT_ENCODER)
         learned = self.model.text_encoder == LEARNED_WORDS
         encoder: Encoder = WordEncoder.load(folder) if learned else SentenceEncoder(folder)
-        return Predictor(Grounder(self.model), variables, encoder)
+        references = len(variables["constants"]["sentence_tower"]["references"])
+        words = WordCheck.load(run.folder(WORD_CHECK), references, encoder) if self.model.word_check else None
+        return Predictor(Grounder(self.model), variables, encoder, words)
 
     def evaluation_data(self) -> EvaluationData:
         return EvaluationData(splits.evaluation_file(self.data), splits.feature_paths(self.data))

@@ -1,5 +1,6 @@
 """Puts the grounder, its data and its objective together into a task for the loop."""
 
+import collections
 import dataclasses
 import functools
 import logging
@@ -7,7 +8,6 @@ from pathlib import Path
 
 import jax
 import numpy as np
-from jaxtyping import Float
 
 from tcjax.data.annotations import Annotations
 from tcjax.data.batches import batches
@@ -20,11 +20,13 @@ from tcjax.evaluation.validation import validation_scores
 from tcjax.models.config import LEARNED_WORDS
 from tcjax.models.grounder import Grounder
 from tcjax.models.predictor import Predictor
+from tcjax.models.word_check import WordCheck
 from tcjax.models.words import WordEncoder
 from tcjax.pretrained.sentence_encoder import SentenceEncoder
 from tcjax.training import hosts
-from tcjax.training.grounding.objective import grounder_loss
-from tcjax.training.grounding.recipe import TEXT_ENCODER, GroundingRecipe
+from tcjax.training.grounding.fitting import fit_prototypes
+from tcjax.training.grounding.objective import FOLDS, grounder_loss
+from tcjax.training.grounding.recipe import TEXT_ENCODER, WORD_CHECK, GroundingRecipe
 from tcjax.training.run import Run
 from tcjax.training.sharding import on_this_host
 from tcjax.training.step import Variables
@@ -48,12 +50,18 @@ def grounding_task(recipe: GroundingRecipe, out: Path) -> Task:
         # Reading each video now finds a bad one before the first step, not at the first validation.
         for video in validation.by_video():
             splits.features.video(video, validation.durations.get(video))
-    _describe(recipe, out, splits, corpus, encoder).begin({TEXT_ENCODER: encoder.save})
+    known = np.random.default_rng(0).permutation(list(corpus.variants))[: recipe.model.references].tolist()
+    folders = {TEXT_ENCODER: encoder.save}
+    if recipe.model.word_check:
+        folders[WORD_CHECK] = lambda folder: WordCheck.fit(known, _sample(corpus), encoder).save(folder)
+    _describe(recipe, out, splits, corpus, encoder).begin(folders)
 
-    grounder = Grounder(recipe.model)
-    references = _references(corpus, recipe.model.references)
+    grounder, references = Grounder(recipe.model), np.stack([corpus.pooled(sentence) for sentence in known])
+    prototypes, frozen = None, {}
+    if recipe.model.prototypes:
+        prototypes, frozen[FOLDS] = fit_prototypes(corpus, references, recipe.model.centering)
     variables = grounder.initialise(
-        jax.random.key(recipe.seed), corpus.feature_mean, corpus.feature_std, references
+        jax.random.key(recipe.seed), corpus.feature_mean, corpus.feature_std, references, prototypes
     )
     _logger.info(
         "Training %s parameters on %d sentences in %d %svideos",
@@ -64,7 +72,8 @@ def grounding_task(recipe: GroundingRecipe, out: Path) -> Task:
     )
 
     def validate(annotations: Annotations, variables: Variables) -> dict[str, float]:
-        model = Predictor(grounder, on_this_host(variables), encoder)
+        own = on_this_host({name: variables[name] for name in variables.keys() - frozen.keys()})
+        model = Predictor(grounder, own, encoder)
         return validation_scores(model, annotations, splits.features, hosts)
 
     size = recipe.train.batch_size
@@ -73,13 +82,15 @@ def grounding_task(recipe: GroundingRecipe, out: Path) -> Task:
         loss=functools.partial(grounder_loss, grounder, recipe.loss),
         batches=functools.partial(batches, corpus, recipe.data, size, recipe.seed, rows=hosts.my_rows(size)),
         validate=functools.partial(validate, validation) if validation else None,
+        frozen=frozen,
     )
 
 
-def _references(corpus: Corpus, most: int) -> Float[np.ndarray, "references token_width"]:
-    sentences = np.random.default_rng(0).permutation(list(corpus.variants))[:most]
-    pooled = np.stack([corpus.tokens(sentence).mean(0, dtype=np.float32) for sentence in sentences])
-    return pooled / np.linalg.norm(pooled, axis=1, keepdims=True)
+def _sample(corpus: Corpus) -> list[tuple[str, bool]]:
+    """The sentences of some events, and whether another video has each."""
+    sentences = [event.sentence for timeline in corpus.timelines for event in timeline.events]
+    videos = collections.Counter(sentences)
+    return [(sentence, videos[sentence] > 1) for sentence in sentences[:: len(sentences) // 256 + 1]]
 
 
 def _describe(recipe: GroundingRecipe, out: Path, splits: Splits, corpus: Corpus, encoder: Encoder) -> Run:

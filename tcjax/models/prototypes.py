@@ -1,0 +1,87 @@
+"""What a sentence should look like, fitted in closed form: a second opinion beside the learned towers.
+
+Kernel ridge regression maps a sentence to the mean look of its clips, and a clip is scored by its Gaussian
+likelihood around that look. With a closed set of sentences this is linear discriminant analysis.
+`training/grounding/fitting.py` makes the constants.
+"""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, Bool, Float
+
+from tcjax.models.clips import masked_mean, shift, unit
+
+KERNEL_SHARPNESS = 3.0
+
+_FIRST_GAINS = 0.12, 12.0  # of the log-likelihood, which overrates its evidence, and of the plain cosine
+_PACE = 10.0  # under Adam, this lets the three scalars settle early in a short run
+
+
+@struct.dataclass
+class Expectation:
+    """Of a sentence: its `look`, to multiply with clips; log2 of its length; its middle, from -1 to 1."""
+
+    look: Float[Array, "sentences width"]
+    log_length: Float[Array, " sentences"]
+    place: Float[Array, " sentences"]
+
+
+def views(
+    rows: Float[Array, "clips width"], mask: Bool[Array, " clips"], centering: float
+) -> Float[Array, "2 clips width"]:
+    """The rows less a share of their mean, smoothed over about 3 clips and over about 8."""
+    valid = mask[:, None].astype(jnp.float32)
+    rows, smoothed = rows - centering * masked_mean(rows, mask)[None], []
+    for reach in (1, 2, 4):
+        total, weight = (2 * x + shift(x, reach) + shift(x, -reach) for x in (rows * valid, valid))
+        smoothed.append(rows := valid * total / weight.clip(1))
+    return jnp.stack([smoothed[0], smoothed[-1]])
+
+
+class Prototypes(nn.Module):
+    """A clip times a look is the log-odds that the clip shows that sentence rather than a reference.
+
+    Where features are as wide as the text encoder's vectors the two may share a space, as embedded captions
+    do, so their cosine is added. Training only sets the weights of the two terms and an offset.
+    """
+
+    centering: float
+
+    def setup(self) -> None:
+        self.mean: Array = self.get_variable("constants", "mean")
+        self.projection: Array = self.get_variable("constants", "projection")
+        self.regression: Array = self.get_variable("constants", "regression")
+        self.log_length: Array = self.get_variable("constants", "log_length")
+        self.calibration = self.param("calibration", nn.initializers.zeros, (3,))
+
+    def expect(
+        self, pooled: Float[Array, "sentences width"], references: Float[Array, "references width"]
+    ) -> Expectation:
+        # The regression's weights nearly cancel, so they magnify any rounding.
+        with jax.default_matmul_precision("highest"):
+            fitted = jnp.exp(KERNEL_SHARPNESS * (pooled @ references.T - 1)) @ self.regression
+        centre, (log_length, place) = fitted[:, :-2], fitted[:, -2:].T
+        likelihood_gain, cosine_gain = jnp.array(_FIRST_GAINS) * jnp.exp(_PACE * self.calibration[:2])
+        parts = [likelihood_gain * centre, -likelihood_gain * jnp.square(centre).sum(-1, keepdims=True) / 2]
+        parts += [cosine_gain * pooled] if self._may_share_a_space(references) else []
+        look = jnp.concatenate([*parts, jnp.ones((len(pooled), 1))], axis=-1)
+        return Expectation(look, self.log_length + log_length, place)
+
+    def embed(
+        self,
+        features: Float[Array, "clips features"],
+        mask: Bool[Array, " clips"],
+        references: Float[Array, "references width"],
+    ) -> Float[Array, "clips width"]:
+        features = jnp.where(mask[:, None], features, 0)
+        seen = views(features - self.mean[None], mask, self.centering)
+        parts = [jnp.einsum("vcf,vfd->cd", seen, self.projection), jnp.ones((len(mask), 1))]
+        parts += [unit(features)] if self._may_share_a_space(references) else []
+        clips = jnp.concatenate(parts, axis=-1)
+        rivalry = jax.nn.logsumexp(clips @ self.expect(references, references).look[:, :-1].T, axis=-1)
+        return jnp.concatenate([clips, 3 * _PACE * self.calibration[2] - rivalry[:, None]], axis=-1)
+
+    def _may_share_a_space(self, references: Float[Array, "references width"]) -> bool:
+        return len(self.mean) == references.shape[1]

@@ -1,0 +1,102 @@
+"""Finds the one wrong word in a sentence that is otherwise true of a span.
+
+A sentence vector hardly moves when "salt" becomes "sugar", so the span reader accepts both. Here the span is
+described by the reference sentences that it resembles, and each word must be near a word of one description.
+"""
+
+import functools
+import string
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from jaxtyping import Float
+
+from tcjax.data import fields, files
+from tcjax.data.example import Encoder, Rows
+from tcjax.data.variants import FUNCTION_WORDS
+from tcjax.errors import InputError
+
+_FILE, _VERSION = "references.json", 1
+_FRAME = "do does did get gets being there person someone something anything video show"  # of a question
+
+# Chosen on the cooking validation probes. A support is a cosine between two token vectors.
+_PRICE = 0.1  # what it costs a description to be e times less likely than the best
+_STATEMENT, _QUESTION = 0.36, 0.46  # the support that is just enough
+_ALLOWANCE = 0.2  # for the price that even a true sentence pays
+_STEEPNESS = 15.0
+
+
+class WordCheck:
+    """`usual` is the support that true sentences find among the references. Where it is low, as with an open
+    vocabulary, a word without support is no surprise, and the check asks for less.
+    """
+
+    def __init__(self, references: Sequence[str], usual: float, encoder: Encoder) -> None:
+        self._references, self._usual, self._encoder = list(references), usual, encoder
+
+    @classmethod
+    def fit(cls, references: Sequence[str], sentences: Sequence[tuple[str, bool]], encoder: Encoder) -> Self:
+        """`sentences` are of training events, each with whether another video has it too."""
+        found = cls(references, 1.0, encoder)._matches([sentence for sentence, _ in sentences])
+        supports = [
+            matches.min(0).max(where=[repeated or other != sentence for other in references], initial=0)
+            for matches, (sentence, repeated) in zip(found, sentences, strict=True)
+        ]
+        return cls(references, float(np.percentile(supports, 10)), encoder)
+
+    def log_odds(
+        self, texts: Sequence[str], seen: Float[np.ndarray, "texts references"], questions: Collection[str]
+    ) -> Float[np.ndarray, " texts"]:
+        """That each text's words are borne out, given how likely each reference is in its span.
+
+        A statement is as good as its worst word. Any of the `questions` has words of its own, so their mean
+        counts.
+        """
+        prices = _PRICE * np.log((seen.max(1, keepdims=True) + 1e-30) / (seen + 1e-30))
+        margins = [
+            (matches.mean(0) - _QUESTION if text in questions else matches.min(0) - _STATEMENT) - price
+            for text, matches, price in zip(texts, self._matches(texts), prices, strict=True)
+        ]
+        leniency = max(0.0, _STATEMENT + _ALLOWANCE - self._usual)
+        return _STEEPNESS * (np.max(margins, axis=1) + leniency)
+
+    def _matches(self, texts: Sequence[str]) -> Iterator[Float[np.ndarray, "words references"]]:
+        """For each word of a text that carries meaning, its best cosine with a word of each reference."""
+        words, starts = self._words
+        for ids, vectors in zip(self._encoder.tokenize(texts), self._encoder.encode(texts), strict=True):
+            meant = ~np.isin(ids, self._empty_tokens) & vectors.any(1)
+            cosines = _unit(vectors[meant]) @ words.T if meant.any() else np.ones((1, len(words)))
+            yield np.maximum.reduceat(cosines, starts, axis=1)
+
+    @functools.cached_property
+    def _empty_tokens(self) -> list[int]:
+        texts = [*FUNCTION_WORDS, *_FRAME.split(), *string.punctuation]
+        return [token for ids in self._encoder.tokenize(texts) for token in ids]
+
+    @functools.cached_property
+    def _words(self) -> tuple[Rows, np.ndarray]:
+        """The references' token vectors end to end, and where each begins."""
+        vectors = self._encoder.encode(self._references)
+        return _unit(np.concatenate(vectors)), np.cumsum([0, *map(len, vectors[:-1])])
+
+    def save(self, folder: Path) -> None:
+        stored = {"version": _VERSION, "usual_support": self._usual, "sentences": self._references}
+        files.write_text(folder / _FILE, files.json_lines([stored]))
+
+    @classmethod
+    def load(cls, folder: Path, count: int, encoder: Encoder) -> Self:
+        """`count` is how many references the weights have."""
+        content = files.read_text(file := folder / _FILE)
+        with fields.at(file):
+            stored, *more = (fields.record(value) for _, value in files.json_values(content))
+            files.check_version(stored, "version", _VERSION)
+            sentences = fields.required(stored, "sentences", fields.list_of(fields.text))
+            if more or len(sentences) != count:
+                raise InputError(f"expected one object with the run's {count} sentences")
+            return cls(sentences, fields.required(stored, "usual_support", fields.number), encoder)
+
+
+def _unit(rows: Rows) -> Rows:
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-12)
