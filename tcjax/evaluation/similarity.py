@@ -96,14 +96,15 @@ def relevance(model: Model, video: Video, sentences: Sequence[str]) -> Curves:
         return np.zeros((0, 0 if video.features is None else len(video.features)), np.float32)
     with fields.at(f"video {fields.quote(video.id)}"):
         if hasattr(model, "relevance"):
-            found = list(model.relevance(video, sentences))
+            found: list[Any] = list(model.relevance(video, sentences))
         else:
             asking.check_results(groundings := model.ground(video, sentences), Grounding, len(sentences))
             found = [grounding.relevance for grounding in groundings]
         if any(curve is None for curve in found):
             raise InputError("the model gives no relevance curves, which every task but grounding reads")
-        shape, *others = {np.shape(curve) for curve in found} or [()]
-        regular = len(found) == len(sentences) and not others and len(shape) == 1 and shape[0]
+        regular = len(found) == len(sentences) and all(
+            np.ndim(curve) == 1 and 0 < len(curve) == np.size(found[0]) for curve in found
+        )
         if not (regular and np.isfinite(curves := np.asarray(found, np.float32)).all()):
             raise InputError(
                 "expected the model's `relevance` to be a finite number for each sentence and row"

@@ -47,7 +47,7 @@ def measure(
     peers: Peers | None = None,
 ) -> Measured:
     """Scores a model on some of `TASKS`. The other arguments are as in `Evaluation.run`."""
-    annotations, questions = evaluation.annotations, _questions(tasks, evaluation.annotations, seed)
+    annotations, questions = evaluation.annotations, pose(tasks, evaluation.annotations, seed)
     queries = [query for query in annotations.queries if query.windows or "retrieval" in tasks]
     videos, available = {query.video for query in queries}, evaluation.available_videos()
     warn_of_training_videos(videos, trained_on)
@@ -86,8 +86,8 @@ def measure(
     return result
 
 
-def _questions(tasks: Collection[str], annotations: Annotations, seed: int) -> Questions:
-    """Refuses a task that the annotations cannot pose."""
+def pose(tasks: Collection[str], annotations: Annotations, seed: int) -> Questions:
+    """The questions of these tasks. One that the annotations cannot pose is refused."""
     if unknown := [task for task in tasks if task not in TASKS]:
         raise InputError(f"there is no task {fields.quote(unknown[0])}; choose grounding, {', '.join(TASKS)}")
     positions = paragraph_positions(annotations)

@@ -45,7 +45,8 @@ class _Tower(nn.Module):
     def __call__(
         self, x: Float[ArrayLike, "*batch inputs"], noise: float = 0
     ) -> Float[Array, "*batch width"]:
-        mean, scale = self.get_variable("constants", "mean"), self.get_variable("constants", "scale")
+        mean: Array = self.get_variable("constants", "mean")
+        scale: Array = self.get_variable("constants", "scale")
         x = (x - jnp.broadcast_to(mean, jnp.shape(x))) / scale
         if noise:  # of variance 1, and cheaper to draw than a Gaussian
             x += noise * 3**0.5 * jax.random.uniform(self.make_rng("noise"), x.shape, minval=-1)
