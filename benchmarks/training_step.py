@@ -131,7 +131,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--dtype", choices=["float32", "bfloat16"], default="float32")
     parser.add_argument("--quick", action="store_true", help="only the short training run")
     options = parser.parse_args(argv)
-    model = GrounderConfig(dtype=options.dtype)
+    model = GrounderConfig(dtype=options.dtype, prototypes=0)  # they are fitted by the data stack
     print(f"{jax.device_count()} × {jax.devices()[0].device_kind}, JAX {jax.__version__}, {options.dtype}")
     throughput(model, options.data_root, steps=60)
     if not options.quick:

@@ -1,6 +1,6 @@
 """A small experiment: SmolVLM2 untuned, after plain tuning, and after tuning with TCAS.
 
-    python benchmarks/tuning_evidence.py CLIPS OUT --steps 400
+    python benchmarks/tuning_evidence.py CLIPS OUT
 
 CLIPS is as for joined_clips.py: half of the clips make the training videos, and the rest the test videos.
 A video shows four clips in 12 s, one frame a second, and is put together from each clip's cached tokens.
@@ -50,6 +50,7 @@ from tcjax.training.tuning.task import task_on
 SECONDS, EVENTS, SHORTEST = 12, 4, 2
 POOL = 3  # 9 tokens a frame
 CHECKS = 2  # the yes/no pairs of a training video, beside its four grounding pairs
+THRESHOLD = 0.05  # the paper's 0.1 keeps only one row in twenty of the untuned model, and this one in five
 SCORES = {
     "R1@0.5": "r1@0.5",
     "R1@0.7": "r1@0.7",
@@ -120,7 +121,7 @@ def tuned(eyes: JoinedTokens, examples: Examples, weight: float, seed: int, out:
     schedule = TuningTrainConfig(
         steps=steps, batch_size=1, learning_rate=5e-4, checkpoint_every=25, validate_every=steps
     )
-    model, tcas = BaseModelConfig(remat=False), TcasConfig(weight=weight)
+    model, tcas = BaseModelConfig(remat=False), TcasConfig(weight=weight, threshold=THRESHOLD)
     recipe = TuningRecipe(seed=seed, train=schedule, model=model, tcas=tcas)
     out.mkdir(exist_ok=True)
     state = train(task_on(recipe, eyes, examples, None), schedule, out, seed=seed)
@@ -173,8 +174,8 @@ class Settings:
     """The flags. `clips` is how many of each half are used, and `frames` how many of each are encoded."""
 
     model: str = BaseModelConfig.name
-    steps: int = 400
-    test_videos: int = 20
+    steps: int = 200
+    test_videos: int = 16
     clips: int = 30
     frames: int = 2
     seed: int = 0

@@ -33,7 +33,7 @@ class DataFiles:
     held_out: float = 0.1
     """The share of training videos kept for validation when there is no validation file."""
     always_hold_out: bool = False
-    """Validate on those even if a file has "val" in its name, which can then serve as a test set."""
+    """Validate on those even if there is a validation file, which can then serve as a test set."""
 
     def __post_init__(self) -> None:
         check_range(self, "synthetic_videos")

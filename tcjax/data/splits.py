@@ -47,7 +47,7 @@ def read_splits(config: DataFiles, *, timed: bool = True) -> Splits:
         train = _leave_out(train, other)
 
     validation: Annotations | None
-    if file := _validation_file(config):
+    if not config.always_hold_out and (file := _validation_file(config)):
         validation = _read(file, config, timed)
         if shared := len(train.by_video().keys() & validation.by_video().keys()):
             _logger.warning("%s: %d validation videos are also training videos", file, shared)
@@ -110,9 +110,7 @@ def _train_file(config: DataFiles) -> Path:
 
 def _validation_file(config: DataFiles) -> Path | None:
     root = _root(config)
-    if config.validation:
-        return _under(root, config.validation)
-    return None if config.always_hold_out else _only(root, _VALIDATION, "validation")
+    return _under(root, config.validation) if config.validation else _only(root, _VALIDATION, "validation")
 
 
 def _named(root: Path, wanted: set[str], *, con: bool = False) -> list[Path]:
@@ -165,5 +163,5 @@ def _hold_out(train: Annotations, share: float) -> tuple[Annotations, Annotation
     if not 0 < count < len(videos):
         _logger.warning("There is no validation data, so the last checkpoint counts as the best")
         return train, None
-    _logger.info("There is no validation file: holding out %d of %d training videos", count, len(videos))
+    _logger.info("Holding out %d of %d training videos for validation", count, len(videos))
     return _keep(train, set(videos[count:])), _keep(train, set(videos[:count]))

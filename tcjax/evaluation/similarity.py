@@ -102,9 +102,9 @@ def relevance(model: Model, video: Video, sentences: Sequence[str]) -> Curves:
             found = [grounding.relevance for grounding in groundings]
         if any(curve is None for curve in found):
             raise InputError("the model gives no relevance curves, which every task but grounding reads")
-        regular = len(found) == len(sentences) and all(
-            np.ndim(curve) == 1 and 0 < len(curve) == np.size(found[0]) for curve in found
-        )
+        # Without features, the curves themselves say how many rows there are.
+        rows = len(video.features) if video.features is not None else np.size(found[:1] and found[0])
+        regular = rows and [np.shape(curve) for curve in found] == [(rows,)] * len(sentences)
         if not (regular and np.isfinite(curves := np.asarray(found, np.float32)).all()):
             raise InputError(
                 "expected the model's `relevance` to be a finite number for each sentence and row"

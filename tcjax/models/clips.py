@@ -26,6 +26,15 @@ def masked_mean(
     return (x.astype(jnp.float32) * weights).sum(-2) / jnp.maximum(weights.sum(-2), 1e-6)
 
 
+def standard_scores(
+    x: Float[Array, "*batch clips width"], mask: Bool[Array, " clips"], floor: float = 0.01
+) -> Float[Array, "*batch clips width"]:
+    """Each column with mean 0 and variance 1 over the clips, unless its spread is below about `floor`."""
+    mask = jnp.broadcast_to(mask, x.shape[:-1])
+    x = jnp.where(mask[..., None], x - masked_mean(x, mask)[..., None, :], 0)
+    return x * jax.lax.rsqrt(masked_mean(jnp.square(x), mask) + floor**2)[..., None, :]
+
+
 def pool(
     x: Float[Array, "*batch clips width"], weights: Float[Array, " clips"], factor: int
 ) -> tuple[Float[Array, "*batch fewer width"], Float[Array, " fewer"]]:

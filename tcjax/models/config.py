@@ -29,11 +29,11 @@ class GrounderConfig:
     """Convolution layers of the span head."""
     references: int = 256
     """How many training sentences are kept as rivals that a sentence must outscore in a clip."""
-    prototypes: float = 0.0
+    prototypes: float = 0.5
     """The share of the relevance that comes from a closed-form fit, and not from the learned towers."""
-    feedback: bool = False
-    """Also show the heads how much each clip resembles those that suit the sentence best."""
-    word_check: bool = False
+    context: bool = True
+    """Also show the heads where the scene changes, and which clips resemble the most relevant ones."""
+    word_check: bool = True
     """Say no to a sentence with a word that the references which resemble the span do not bear out."""
     routing: bool = True
     """Confine a sentence to the span that is being refined or verified."""

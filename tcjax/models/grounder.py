@@ -13,12 +13,13 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from tcjax.models.attention import MASKED, Mlp, Redirection, TextToVideo, VideoToText
-from tcjax.models.clips import masked_mean, overlap, pool, unit
+from tcjax.models.clips import overlap, pool
 from tcjax.models.compiling import jit_model
 from tcjax.models.config import GrounderConfig
+from tcjax.models.context import Context
 from tcjax.models.encoders import ClipEncoder, SentenceTower, Text
 from tcjax.models.prototypes import Prototypes
-from tcjax.models.relevance import SHARPNESS, Clips, curves_of
+from tcjax.models.relevance import SHARPNESS, Clips
 from tcjax.models.span_head import Proposals, SpanHead
 from tcjax.models.span_reader import Reading, SpanReader
 
@@ -47,7 +48,7 @@ class Grounder(nn.Module):
         text = self.sentence_tower(tokens, mask, train=train)
         if not self.config.prototypes:
             return text
-        expectation = self.prototypes.expect(unit(masked_mean(tokens, mask)), self.sentence_tower.references)
+        expectation = self.prototypes.expect(tokens, mask, self.sentence_tower.references)
         return dataclasses.replace(text, expectation=expectation)
 
     def encode_video(
@@ -57,7 +58,8 @@ class Grounder(nn.Module):
         rivalry = jax.nn.logsumexp(SHARPNESS * embeddings @ self.sentence_tower.rivals().T, axis=-1)
         share, references = self.config.prototypes, self.sentence_tower.references
         fitted = self.prototypes.embed(features, mask, references) if share else None
-        return Clips(embeddings, standardised, rivalry, mask, fitted, share)
+        context = Context.of(standardised, mask) if self.config.context else None
+        return Clips(embeddings, standardised, rivalry, mask, context, fitted, share)
 
     def blur(self, text: Text) -> Text:
         """For training the heads: sentences that are confused with other events, as they are in new videos.
@@ -77,7 +79,7 @@ class Grounder(nn.Module):
 
     def read(self, clips: Clips, text: Text, spans: Float[Array, "sentences 2"]) -> Reading:
         """Verifies each sentence within its span, and refines the span."""
-        curves, spans = curves_of(clips, text, feedback=self.config.feedback), clips.within(spans)
+        curves, spans = clips.curves(text), clips.within(spans)
         return self.span_reader(curves, clips.embeddings, clips.features, clips.mask, text, spans)
 
     def recognise(self, clips: Clips, spans: Float[Array, "spans 2"]) -> Float[Array, "spans references"]:
@@ -103,7 +105,7 @@ class Grounder(nn.Module):
             feature_std: Of each channel. Channels are evened out only part of the way, since the weak ones
                 are mostly noise.
             references: The mean token vector of some training sentences, scaled to length 1.
-            prototypes: From `fit_prototypes`, if the config uses them.
+            prototypes: From `fit_prototypes`; needed unless `config.prototypes` is 0.
         """
         std = np.maximum(feature_std, 1e-3 * feature_std.mean() + 1e-12)
         scale = std**0.25 * np.sqrt(np.mean(std**1.5))  # leaves a mean square of 1
@@ -135,7 +137,7 @@ class _Fusion(nn.Module):
     ) -> tuple[Float[Array, "sentences clips width"], Float[Array, "sentences heads tokens keys"]]:
         config, dtype = self.config, self.config.dtype
         video = nn.Dense(config.width, dtype=dtype)(clips.embeddings * clips.embeddings.shape[-1] ** 0.5)
-        curves, fill = curves_of(clips, text, feedback=config.feedback), clips.mask.astype(jnp.float32)
+        curves, fill = clips.curves(text), clips.mask.astype(jnp.float32)
 
         keys, key_fill = pool(video, fill, KEY_STRIDE)
         relevance = jax.lax.stop_gradient(clips.relevance(text))

@@ -1,7 +1,7 @@
 """A trained grounder behind the model protocol: text and seconds in, text and seconds out."""
 
 import functools
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import flax.linen as nn
@@ -35,7 +35,6 @@ from tcjax.timeline import (
 
 _SENTENCES_PER_CALL = 8
 _MOMENTS = 10
-_BENEFIT = 1.5  # the reader's logit allows for wrong words, which is too strict once they are checked
 _BACKGROUND, _FAINT, _GAP_COST = 0.15, 0.05, 2.0  # chosen, as `_presence` was, on the cooking validation set
 
 
@@ -58,16 +57,18 @@ class Predictor:
 
     def verify(self, video: Video, questions: Sequence[Question]) -> list[Verdict]:
         """Reads each question's structure: a negation flips the answer, and an order is two groundings."""
-        free = {question.question for question in questions if isinstance(question, SubQuestion)}
+        free = [isinstance(q, SubQuestion) for q in questions if not isinstance(q, OrderQuestion)]
         return verdicts(video, questions, functools.partial(self._happens, free), self.ground)
 
     def relevance(self, video: Video, sentences: Sequence[str]) -> Float[np.ndarray, "sentences rows"]:
         """The curves that `ground` gives, without the work of finding spans."""
-        clips, chunks = self._encode_video(video), self._chunks(sentences)
-        curves = [_relevance(self._grounder, self._variables, clips, *text) for _, *text in chunks]
-        return np.vstack([np.empty((0, len(clips.mask)), np.float32), *curves])[
-            : len(sentences), : len(np.asarray(video.features))
-        ]
+        clips, rows = self._encode_video(video), len(np.asarray(video.features))
+        curves = [np.empty((0, rows), np.float32)]
+        for _, tokens, mask in self._chunks(sentences):
+            curves.append(
+                np.asarray(_relevance(self._grounder, self._variables, clips, tokens, mask))[:, :rows]
+            )
+        return np.concatenate(curves)[: len(sentences)]
 
     def align(self, video: Video, steps: Sequence[str]) -> list[Grounding]:
         """One span for each step, in order, with background between them. A skipped step is not `present`.
@@ -126,13 +127,13 @@ class Predictor:
                 redirect = padded_redirection(interventions[chunk], video, *shape)
             found = jax.device_get(_ground(self._grounder, self._variables, clips, tokens, mask, redirect))
             for _, spans, scores, happens, relevance in zip(sentences[chunk], *found, strict=False):
-                seconds = np.clip(spans.astype(np.float64) * video.row_seconds, 0, video.duration)
+                seconds = _in_seconds(spans, video)
                 chance = _presence(happens[scores.argmax()], relevance[:rows])
                 groundings.append(Grounding(_ranked(seconds, scores), relevance[:rows], probability=chance))
         return groundings
 
     def _happens(
-        self, free: Collection[str], video: Video, texts: Sequence[str], spans: Sequence[Sequence[float]]
+        self, free: Sequence[bool], video: Video, texts: Sequence[str], spans: Sequence[Sequence[float]]
     ) -> list[float]:
         clips, chances = self._encode_video(video), []
         for chunk, tokens, mask in self._chunks(texts):
@@ -141,8 +142,7 @@ class Predictor:
             found = _verify(self._grounder, self._variables, clips, tokens, mask, block)
             happens, seen = (np.asarray(values, np.float64)[:count] for values in found)
             if self._words:
-                borne_out = self._words.log_odds(texts[chunk], seen, free)
-                chances += (sigmoid(happens + _BENEFIT) * sigmoid(borne_out)).tolist()
+                chances += self._words.chances(texts[chunk], free[chunk], happens, seen).tolist()
             else:
                 chances += sigmoid(happens).tolist()
         return chances
@@ -168,6 +168,13 @@ def _padded(length: int, *, least: int) -> int:
     while least < length:
         least *= 4 if least < 1024 else 2
     return least
+
+
+def _in_seconds(spans: Float[np.ndarray, "moments 2"], video: Video) -> Float[np.ndarray, "moments 2"]:
+    """Cut to the video. A span beyond it, as in a last row that is not full, keeps the nearest half row."""
+    half = min(video.row_seconds / 2, video.duration)
+    seconds = spans.astype(np.float64) * video.row_seconds
+    return seconds.clip([0, half], [video.duration - half, video.duration])
 
 
 def _ranked(spans: Float[np.ndarray, "moments 2"], scores: Float[np.ndarray, " moments"]) -> list[Moment]:

@@ -5,13 +5,15 @@ likelihood around that look. With a closed set of sentences this is linear discr
 `training/grounding/fitting.py` makes the constants.
 """
 
+import dataclasses
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Float
 
-from tcjax.models.clips import masked_mean, shift, unit
+from tcjax.models.clips import masked_mean, shift, standard_scores, unit
 
 KERNEL_SHARPNESS = 3.0
 
@@ -21,11 +23,19 @@ _PACE = 10.0  # under Adam, this lets the three scalars settle early in a short 
 
 @struct.dataclass
 class Expectation:
-    """Of a sentence: its `look`, to multiply with clips; log2 of its length; its middle, from -1 to 1."""
+    """What a sentence leads one to expect.
+
+    Attributes:
+        look: To multiply with embedded clips.
+        log_length: In clips, to base 2.
+        place: Its middle, from -1 at the start of the video to 1 at the end.
+        words: What each token adds to the sentence, if clips may be in the same space.
+    """
 
     look: Float[Array, "sentences width"]
     log_length: Float[Array, " sentences"]
     place: Float[Array, " sentences"]
+    words: Float[Array, "sentences tokens token_width"] | None = None
 
 
 def views(
@@ -57,6 +67,20 @@ class Prototypes(nn.Module):
         self.calibration = self.param("calibration", nn.initializers.zeros, (3,))
 
     def expect(
+        self,
+        tokens: Float[Array, "sentences tokens width"],
+        mask: Bool[Array, "sentences tokens"],
+        references: Float[Array, "references width"],
+    ) -> Expectation:
+        pooled = unit(masked_mean(tokens, mask))
+        expectation = self._regress(pooled, references)
+        if not self._may_share_a_space(references):
+            return expectation
+        tokens = tokens.astype(jnp.float32)
+        words = unit(tokens - 0.7 * (tokens @ pooled[..., None]) * pooled[:, None])
+        return dataclasses.replace(expectation, words=words)
+
+    def _regress(
         self, pooled: Float[Array, "sentences width"], references: Float[Array, "references width"]
     ) -> Expectation:
         # The regression's weights nearly cancel, so they magnify any rounding.
@@ -80,8 +104,21 @@ class Prototypes(nn.Module):
         parts = [jnp.einsum("vcf,vfd->cd", seen, self.projection), jnp.ones((len(mask), 1))]
         parts += [unit(features)] if self._may_share_a_space(references) else []
         clips = jnp.concatenate(parts, axis=-1)
-        rivalry = jax.nn.logsumexp(clips @ self.expect(references, references).look[:, :-1].T, axis=-1)
+        rivalry = jax.nn.logsumexp(clips @ self._regress(references, references).look[:, :-1].T, axis=-1)
         return jnp.concatenate([clips, 3 * _PACE * self.calibration[2] - rivalry[:, None]], axis=-1)
 
     def _may_share_a_space(self, references: Float[Array, "references width"]) -> bool:
         return len(self.mean) == references.shape[1]
+
+
+def word_curves(
+    fitted: Float[Array, "clips width"],
+    mask: Bool[Array, " clips"],
+    words: Float[Array, "sentences tokens token_width"],
+    word_mask: Bool[Array, "sentences tokens"],
+) -> Float[Array, "sentences clips 3"]:
+    """How well a clip shows the worst word and the best, and how much words differ, in standard scores."""
+    features = jax.lax.stop_gradient(fitted[:, -words.shape[-1] - 1 : -1])  # where `embed` put them
+    scores, real = standard_scores(jnp.einsum("cw,stw->sct", features, words), mask, 0.02), word_mask[:, None]
+    worst, best = scores.min(-1, where=real, initial=3), scores.max(-1, where=real, initial=-3)
+    return jnp.dstack([worst / 3, best / 3, jnp.nan_to_num(scores.std(-1, where=real)) / 2])

@@ -6,7 +6,7 @@ described by the reference sentences that it resembles, and each word must be ne
 
 import functools
 import string
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -17,6 +17,7 @@ from tcjax.data import fields, files
 from tcjax.data.example import Encoder, Rows
 from tcjax.data.variants import FUNCTION_WORDS
 from tcjax.errors import InputError
+from tcjax.models.answering import sigmoid
 
 _FILE, _VERSION = "references.json", 1
 _FRAME = "do does did get gets being there person someone something anything video show"  # of a question
@@ -26,11 +27,13 @@ _PRICE = 0.1  # what it costs a description to be e times less likely than the b
 _STATEMENT, _QUESTION = 0.36, 0.46  # the support that is just enough
 _ALLOWANCE = 0.2  # for the price that even a true sentence pays
 _STEEPNESS = 15.0
+_BENEFIT = 1.5  # the reader's logit allows for wrong words, which is too strict once they are checked
 
 
 class WordCheck:
-    """`usual` is the support that true sentences find among the references. Where it is low, as with an open
-    vocabulary, a word without support is no surprise, and the check asks for less.
+    """Checks words against `references`, among which true sentences find the support `usual`.
+
+    Where that is low, as with an open vocabulary, a word without support is no surprise, and the check fades.
     """
 
     def __init__(self, references: Sequence[str], usual: float, encoder: Encoder) -> None:
@@ -46,21 +49,25 @@ class WordCheck:
         ]
         return cls(references, float(np.percentile(supports, 10)), encoder)
 
-    def log_odds(
-        self, texts: Sequence[str], seen: Float[np.ndarray, "texts references"], questions: Collection[str]
+    def chances(
+        self,
+        texts: Sequence[str],
+        are_questions: Sequence[bool],
+        logits: Float[np.ndarray, " texts"],
+        seen: Float[np.ndarray, "texts references"],
     ) -> Float[np.ndarray, " texts"]:
-        """That each text's words are borne out, given how likely each reference is in its span.
+        """That each text is true, from the reader's `logits` and how likely each reference is in its span.
 
-        A statement is as good as its worst word. Any of the `questions` has words of its own, so their mean
-        counts.
+        A statement is as good as its worst word. A question has words of its own, so their mean counts.
         """
         prices = _PRICE * np.log((seen.max(1, keepdims=True) + 1e-30) / (seen + 1e-30))
         margins = [
-            (matches.mean(0) - _QUESTION if text in questions else matches.min(0) - _STATEMENT) - price
-            for text, matches, price in zip(texts, self._matches(texts), prices, strict=True)
+            (matches.mean(0) - _QUESTION if is_question else matches.min(0) - _STATEMENT) - price
+            for is_question, matches, price in zip(are_questions, self._matches(texts), prices, strict=True)
         ]
         leniency = max(0.0, _STATEMENT + _ALLOWANCE - self._usual)
-        return _STEEPNESS * (np.max(margins, axis=1) + leniency)
+        benefit = _BENEFIT * max(0.0, 1 - leniency / _STATEMENT)
+        return sigmoid(logits + benefit) * sigmoid(_STEEPNESS * (np.max(margins, axis=1) + leniency))
 
     def _matches(self, texts: Sequence[str]) -> Iterator[Float[np.ndarray, "words references"]]:
         """For each word of a text that carries meaning, its best cosine with a word of each reference."""

@@ -19,7 +19,7 @@ from tcjax.data import fields, files, storage
 from tcjax.data.digests import digest, file_digest
 from tcjax.data.fields import Record, at, quote, required
 from tcjax.errors import InputError
-from tcjax.training.recipe import flattened, from_plain, to_plain
+from tcjax.training.recipe import flattened, from_plain, from_stored, to_plain
 from tcjax.training.run import DESCRIPTION
 from tcjax.training.tasks import Recipe
 
@@ -147,7 +147,7 @@ def _canonical(recipe: Recipe) -> Recipe:
 
 
 def _stored_recipe(home: Path) -> Recipe:
-    return read_record(home / _SETTINGS, lambda entry: from_plain(required(entry, "recipe", fields.record)))
+    return read_record(home / _SETTINGS, lambda entry: from_stored(required(entry, "recipe", fields.record)))
 
 
 def _check_unchanged(link: Path, recipe: Recipe) -> None:

@@ -40,6 +40,11 @@ def gather(value: _T) -> list[_T]:
     return [json.loads(row.tobytes()) for row in everyone]
 
 
+def of_first(arrays: _T) -> _T:
+    """The first process's tree of NumPy arrays, for results that another CPU might round otherwise."""
+    return arrays if jax.process_count() == 1 else multihost_utils.broadcast_one_to_all(arrays)
+
+
 def on_first(work: Callable[[], Any]) -> None:
     """The first process does `work` while the others wait. Its `InputError` is raised on all of them."""
     refusal = None

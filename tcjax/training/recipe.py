@@ -52,6 +52,12 @@ def from_plain(values: Mapping[str, Any]) -> Recipe:
     return _section(values, kind, "")
 
 
+def from_stored(values: Mapping[str, Any]) -> Recipe:
+    """A recipe that `to_plain` wrote out in full, perhaps before some of today's settings existed."""
+    recipe, given = from_plain(values), flattened(values)
+    return overridden(recipe, {name: value for name, value in recipe.implied.items() if name not in given})
+
+
 def to_plain(recipe: Recipe) -> dict[str, Any]:
     """The inverse of `from_plain`, in the types of JSON."""
     settings = json.dumps(dataclasses.asdict(recipe), default=lambda path: str(located(path)))

@@ -5,7 +5,7 @@ import functools
 import hashlib
 import json
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,7 +15,7 @@ from tcjax.data import storage
 from tcjax.data.files import file_errors
 from tcjax.errors import InputError
 from tcjax.training import checkpoints, hosts
-from tcjax.training.recipe import from_plain, to_plain
+from tcjax.training.recipe import flattened, from_stored, to_plain
 from tcjax.training.step import Variables
 from tcjax.training.tasks import Recipe
 
@@ -68,7 +68,7 @@ class Run:
                     f"it is {found[0]} version {found[1]}, and this tcjax reads version {_VERSION}"
                 )
             stored |= {
-                "recipe": from_plain(stored["recipe"]),
+                "recipe": from_stored(stored["recipe"]),
                 "trained_videos": frozenset(stored["trained_videos"]),
             }
             return cls(path, **stored)
@@ -110,7 +110,7 @@ class Run:
                 draft.replace(file)
 
     def _settings(self) -> dict[str, Any]:
-        settings = _flattened(to_plain(self.recipe))
+        settings = flattened(to_plain(self.recipe)).items()
         return {name: value for name, value in settings if name not in self.recipe.movable}
 
     def _check_continues(self, old: "Run") -> None:
@@ -158,8 +158,3 @@ class Run:
         return hashlib.sha256(
             b"".join(leaf.tobytes() for leaf in jax.tree.leaves(self.variables))
         ).hexdigest()
-
-
-def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in values.items():
-        yield from _flattened(value, f"{name}.") if isinstance(value, dict) else [(prefix + name, value)]

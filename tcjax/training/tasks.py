@@ -66,6 +66,8 @@ class Recipe(abc.ABC):
     task: ClassVar[str]
     movable: ClassVar[frozenset[str]] = frozenset()
     """Settings that name files. They may change on a resume, because `Run.inputs` covers the contents."""
+    implied: ClassVar[Mapping[str, Any]] = {}
+    """For settings that a stored run may lack, the value that it was trained with, if not the default."""
 
     seed: int = 0
     """For the initial weights, the order of the data and all noise."""

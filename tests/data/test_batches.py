@@ -53,6 +53,18 @@ def test_windows_follow_the_shifts_and_stretches(examples):
             assert lit_share(example, tokens, (middle, middle + 1e-3)) == 1
 
 
+@pytest.mark.parametrize("crop", [3, 20])
+def test_windows_follow_the_crop(prepared, crop):
+    corpus, config = prepared
+    batch = next(batches(corpus, dataclasses.replace(config, crop=crop), 100, 0, 0))
+    assert set(batch.clip_mask.sum(-1)) == {crop}
+    assert 1 <= batch.events.min() <= batch.events.mean() < 2
+    for example in map(type(batch)._make, zip(*batch, strict=True)):
+        for tokens, window in zip(example.sentences, example.windows[: example.events, 0], strict=False):
+            assert 0 <= window[0] < window[1] <= crop
+            assert lit_share(example, tokens, (window.mean(), window.mean() + 1e-3)) == 1
+
+
 def test_answers_are_true_to_the_video_and_balanced(examples):
     shares = {True: [], False: []}
     for example in examples:

@@ -33,6 +33,12 @@ def test_without_a_validation_file_videos_are_held_out(charades):
     assert (len(train), len(validation), train & validation) == (18, 2, set())
 
 
+def test_a_validation_file_can_be_kept_as_a_test_set(lamp_data):
+    config = DataConfig(root=lamp_data, always_hold_out=True)
+    assert {video[:5] for video in read_splits(config).validation.by_video()} == {"train"}
+    assert evaluation_file(config).name == "val.json"
+
+
 def test_the_charades_recipe_leaves_out_the_con_videos(charades, caplog):
     write_con(charades / "charades_consistency_test.json", ["V1", "V2", "V3"])
     (charades / "charades_sta_test.txt").write_text("T0 1.0 5.5##a person stands.\n")

@@ -11,8 +11,9 @@ from tcjax.data.annotations import Annotations, Query
 from tcjax.errors import InputError
 from tcjax.evaluation import choice, evaluate, retrieval
 from tcjax.evaluation.running import Evaluation
+from tcjax.evaluation.similarity import relevance
 from tcjax.evaluation.tasks import TASKS, measure
-from tcjax.timeline import Grounding, Moment, Span
+from tcjax.timeline import Grounding, Moment, Span, Video
 
 STEPS = 6
 
@@ -139,6 +140,13 @@ UNTIMED = dataclasses.replace(DISTINCT, queries=[Query(q.video, q.sentence) for 
 def test_what_cannot_be_asked_is_refused(model, annotations, task, message):
     with pytest.raises(InputError, match=message):
         evaluate(model, annotations, tasks=[task])
+
+
+def test_curves_must_have_a_value_for_each_row():
+    steps = [query.sentence for query in DISTINCT.by_video()["v0"]]
+    assert relevance(Curves(), Video("v0", 64, np.zeros((64, 1))), steps).any()
+    with pytest.raises(InputError, match="for each sentence and row"):
+        relevance(Curves(), Video("v0", 64, np.zeros((32, 1))), steps)
 
 
 def test_the_command_joins_the_tasks_with_grounding_in_every_output(tmp_path, monkeypatch, capsys):

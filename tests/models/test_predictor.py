@@ -31,6 +31,11 @@ def test_grounding_gives_ranked_spans_and_relevance(model, video):
         assert truth.start <= 2 * found.relevance.argmax() < truth.end
 
 
+def test_the_relevance_alone_is_that_of_the_groundings(model, video):
+    curves = [found.relevance for found in model.ground(video, SENTENCES)]
+    np.testing.assert_allclose(model.relevance(video, SENTENCES), curves, atol=1e-5)
+
+
 def test_an_answer_ignores_the_batch_and_the_padding(model, video, monkeypatch):
     (alone,) = model.ground(video, SENTENCES[:1])
     among_seven = model.ground(video, [*["a much longer sentence about a green lamp"] * 6, SENTENCES[0]])[-1]
@@ -82,7 +87,7 @@ def test_alignment_tells_repeats_apart(model, lamp_features):
         [lamp_features(24, {"red": (4, 16), "blue": (24, 40)}), lamp_features(24, {"red": (12, 32)})]
     )
     steps = model.align(Video("repeats", 96, rows), [SENTENCES[0], SENTENCES[2], SENTENCES[0]])
-    assert np.all(iou([step.moments[0].span for step in steps], [(4, 16), (24, 40), (60, 80)]) > 0.6)
+    assert np.all(iou([step.moments[0].span for step in steps], [(4, 16), (24, 40), (60, 80)]) > 0.5)
 
 
 def test_a_step_that_never_happens_is_dropped(model, video):

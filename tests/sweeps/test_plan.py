@@ -28,16 +28,13 @@ def test_shipped_sweeps_load_by_name_and_have_distinct_arms(path, tmp_path, monk
     assert re.search(rf"tcjax sweep (configs/sweeps/)?{path.stem}\b", path.read_text())
 
 
-def test_the_grounder_sweeps_share_a_reference_that_no_base_recipe_changes(tmp_path):
-    other = "[loss]\nsoft_dtw = 0\nbridge = 3\ninfo_nce = 1\ntcas = 0\ngamma = 2\n[model]\nrouting = false"
-    (tmp_path / "other.toml").write_text(other)
-    (tmp_path / "empty.toml").write_text("")
-    names = ("methods", "gamma", "eta", "top_heads", "threshold")
-    sweeps = [
-        read_sweep(Path(name), tmp_path / base) for name in names for base in ("other.toml", "empty.toml")
-    ]
-    assert len({sweep.arms()[sweep.reference_arm()] for sweep in sweeps}) == 1
-    assert sweeps[0].arms() == sweeps[1].arms()
+def test_the_grounder_sweeps_share_their_references():
+    methods = read_sweep(Path("methods")).arms()
+    assert methods["recipe"] == read_recipe(Path("cooking"))
+    shared = {"gamma": "both", "eta": "both", "top_heads": "recipe", "threshold": "recipe"}
+    for name, arm in (shared | {"additions": "recipe"}).items():
+        sweep = read_sweep(Path(name))
+        assert sweep.arms()[sweep.reference_arm()] == methods[arm]
 
 
 def test_a_grid_makes_an_arm_for_each_combination(read):

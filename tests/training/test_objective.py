@@ -14,7 +14,9 @@ from tcjax.models.grounder import Grounder
 from tcjax.training.grounding.objective import LossConfig, grounder_loss
 from tcjax.training.step import Stepper, TrainConfig
 
-CONFIG = GrounderConfig(embedding_width=8, width=8, heads=2, window=2, head_layers=1, path_dropout=0)
+CONFIG = GrounderConfig(
+    embedding_width=8, width=8, heads=2, window=2, head_layers=1, path_dropout=0, prototypes=0
+)
 KEY = jax.random.key(0)
 
 

@@ -27,6 +27,11 @@ def test_a_version_1_run_still_answers(run, lamp_features):
     assert [verdict.yes for verdict in model.verify(video, questions)] == [True, False]
 
 
+def test_a_run_from_before_a_part_existed_goes_on_without_it():
+    model = Run.open(VERSION_1).recipe.model
+    assert (model.prototypes, model.context, model.word_check) == (0, False, False)
+
+
 def test_more_steps_may_follow_but_not_fewer(run):
     def with_steps(steps):
         old = Run.open(run)

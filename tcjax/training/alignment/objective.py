@@ -121,6 +121,9 @@ def _bridges(
 
     source_key, place_key = jax.random.split(key)
     own = (jax.random.uniform(source_key, (*used.shape, 1)) < config.own_negatives) & (lengths > size)
+    if batch == 1:  # there is no other video
+        own = jnp.broadcast_to(lengths > size, own.shape)
+        used &= own[..., 0]
     rows = (jnp.arange(batch)[:, None, None] + jnp.where(own, 0, 1)) % batch
     drawn = jax.random.randint(place_key, valid.shape, 0, jnp.where(own, lengths - size, counts[rows]))
     places = jnp.where(own, (firsts + size + drawn) % lengths, drawn)  # outside the window, if it is its own

@@ -99,6 +99,8 @@ def _training_paragraphs(recipe: AlignmentRecipe, splits: Splits) -> Paragraphs:
     if not loss.info_nce and all(count == len(found) for _, count in short.values()):
         least, _ = min(short.values())
         raise InputError(f"{path}: no video has {least} sentences, so there is no order to learn from")
+    if loss.bridge and len(found) == 1:
+        raise InputError(f"{path}: it has one training video, and the bridge needs negatives from another")
     for term, (least, count) in short.items():
         if count:
             message = "%s: %d of %d videos have fewer than %d sentences, and add nothing to %s"

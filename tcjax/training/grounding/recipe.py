@@ -2,6 +2,7 @@
 
 import dataclasses
 from pathlib import Path
+from typing import ClassVar
 
 import jax
 
@@ -29,6 +30,7 @@ class GroundingRecipe(Recipe):
 
     task = "grounding"
     movable = frozenset({"model.text_encoder", *(f"data.{name}" for name in _FILES)})
+    implied: ClassVar = {"model.prototypes": 0.0, "model.context": False, "model.word_check": False}
 
     data: DataConfig = dataclasses.field(default_factory=DataConfig)
     model: GrounderConfig = dataclasses.field(default_factory=GrounderConfig)

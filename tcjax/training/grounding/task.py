@@ -59,7 +59,7 @@ def grounding_task(recipe: GroundingRecipe, out: Path) -> Task:
     grounder, references = Grounder(recipe.model), np.stack([corpus.pooled(sentence) for sentence in known])
     prototypes, frozen = None, {}
     if recipe.model.prototypes:
-        prototypes, frozen[FOLDS] = fit_prototypes(corpus, references, recipe.model.centering)
+        prototypes, frozen[FOLDS] = hosts.of_first(fit_prototypes(corpus, references, recipe.model.centering))
     variables = grounder.initialise(
         jax.random.key(recipe.seed), corpus.feature_mean, corpus.feature_std, references, prototypes
     )
