@@ -35,6 +35,9 @@ class GrounderConfig:
     """Also show the heads where the scene changes, and which clips resemble the most relevant ones."""
     word_check: bool = True
     """Say no to a sentence with a word that the references which resemble the span do not bear out."""
+    rewording: float = 1.0
+    """A sentence whose cosine with a reference is above this is grounded as a rewording of it. Lower it only
+    where the training sentences cover what will be asked."""
     routing: bool = True
     """Confine a sentence to the span that is being refined or verified."""
     absolute_position: float = 0.0
@@ -58,7 +61,7 @@ class GrounderConfig:
         check_range(self, "embedding_width", "width", "heads", "window", "references", low=1)
         check_range(self, "clip_layers", "head_layers", "absolute_position", "feature_noise", "text_noise")
         check_range(self, "curve_noise")
-        check_range(self, "centering", "prototypes", high=1)
+        check_range(self, "centering", "prototypes", "rewording", high=1)
         check_range(self, "dropout", "path_dropout", high=0.95)
         if self.width % self.heads or self.embedding_width % self.heads:
             raise InputError(f"width and embedding_width must be multiples of heads, which is {self.heads}")

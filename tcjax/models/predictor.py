@@ -18,6 +18,7 @@ from tcjax.models.compiling import jit_model
 from tcjax.models.grounder import Grounder
 from tcjax.models.key_times import key_times, padded_redirection
 from tcjax.models.relevance import Clips
+from tcjax.models.rewording import as_reference
 from tcjax.models.span_head import elect
 from tcjax.models.word_check import WordCheck
 from tcjax.timeline import (
@@ -50,6 +51,7 @@ class Predictor:
     ) -> None:
         self._grounder, self._variables, self._encoder, self._words = grounder, variables, encoder, words
         self._width = len(variables["constants"]["clip_encoder"]["mean"])
+        self._references = np.asarray(variables["constants"]["sentence_tower"]["references"])
 
     def ground(self, video: Video, sentences: Sequence[str]) -> list[Grounding]:
         """Up to ten ranked spans for each sentence, and for each row the probability that it shows it."""
@@ -136,7 +138,7 @@ class Predictor:
         self, free: Sequence[bool], video: Video, texts: Sequence[str], spans: Sequence[Sequence[float]]
     ) -> list[float]:
         clips, chances = self._encode_video(video), []
-        for chunk, tokens, mask in self._chunks(texts):
+        for chunk, tokens, mask in self._chunks(texts, verbatim=True):
             block, count = np.zeros((len(tokens), 2), np.float32), len(texts[chunk])
             block[:count] = np.clip(spans[chunk], 0, video.duration) / video.row_seconds
             found = _verify(self._grounder, self._variables, clips, tokens, mask, block)
@@ -152,10 +154,16 @@ class Predictor:
         features, mask = pad_rows([rows], 1, _padded(len(rows), least=64))
         return _encode_video(self._grounder, self._variables, features[0], mask[0])
 
-    def _chunks(self, sentences: Sequence[str]) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+    def _chunks(
+        self, sentences: Sequence[str], *, verbatim: bool = False
+    ) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
         if isinstance(sentences, str):
             raise TypeError("pass a list of sentences, not one string")
         tokens = self._encoder.encode(sentences)
+        if not verbatim:
+            tokens = [
+                as_reference(rows, self._references, self._grounder.config.rewording) for rows in tokens
+            ]
         length = _padded(max(map(len, tokens), default=1), least=64)
         size = 1 if len(tokens) == 1 else _SENTENCES_PER_CALL  # CON grounds one on each shifted video
         for start in range(0, len(tokens), size):

@@ -1,0 +1,18 @@
+"""Takes a sentence for a known one that it rewords."""
+
+import numpy as np
+from jaxtyping import Float
+
+from tcjax.data.example import Rows
+
+_SAME = 0.9999  # the references are made from half-precision vectors
+
+
+def as_reference(tokens: Rows, references: Float[np.ndarray, "references width"], least: float) -> Rows:
+    """The tokens, moved so that their mean points at the nearest reference if its cosine is above `least`."""
+    mean = tokens.mean(0)
+    length = np.linalg.norm(mean)
+    cosines = references @ mean / length
+    if not least < cosines.max() < _SAME:
+        return tokens
+    return tokens - mean + length * references[cosines.argmax()]
