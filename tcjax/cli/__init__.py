@@ -7,8 +7,7 @@ import sys
 from collections.abc import Sequence
 
 import tcjax
-from tcjax.errors import InputError
-from tcjax.report.document import printable
+from tcjax.errors import InputError, printable
 from tcjax.runtime import hide_late_failures
 
 _COMMANDS = {

@@ -9,8 +9,7 @@ from pathlib import Path
 
 from tcjax.cli import arguments
 from tcjax.data import fields
-from tcjax.errors import InputError
-from tcjax.report.document import printable
+from tcjax.errors import InputError, printable
 from tcjax.runtime import keep_freed_memory, use_compilation_cache
 
 _DEFAULT = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"

@@ -26,9 +26,8 @@ from tcjax.data.feature_folder import FeatureFolder
 from tcjax.data.fields import VIDEO_SUFFIXES
 from tcjax.data.progress import progress_bar
 from tcjax.data.timed_text import SUBTITLE_SUFFIXES
-from tcjax.errors import InputError
+from tcjax.errors import InputError, printable
 from tcjax.models.config import GrounderConfig
-from tcjax.report.document import printable
 from tcjax.settings import check_range
 from tcjax.timeline.clips import DEFAULT_CLIP_SECONDS
 

@@ -3,6 +3,7 @@
 kinds:
   order   event-order (EOJ) questions with their answers, as JSON Lines
   shifts  a CON file whose shifted spans never overlap the original, for `tcjax eval`
+  rivals  the same, with false sentences that are true elsewhere in their video
   vtune   grounding and verification training pairs, in VTune's form
 """
 
@@ -53,6 +54,15 @@ def _shifts(annotations: Annotations, seed: int) -> tuple[list[str], str]:
     return [json.dumps(videos), "\n"], summary
 
 
+def _rivals(annotations: Annotations, seed: int) -> tuple[list[str], str]:
+    annotations = probes.with_rivals(annotations, seed)
+    kept = [query.probes for query in annotations.queries if len(query.windows) == 1]
+    if not (count := sum(len(own.misaligned) for own in kept if own)):
+        raise InputError(f"{annotations.path}: no video has two sentences that happen apart")
+    content, summary = _shifts(annotations, seed)
+    return content, f"{count:,} false sentences, in place of any that it had; {summary}"
+
+
 def _vtune(annotations: Annotations, seed: int) -> tuple[list[str], str]:
     if not (records := list(probes.vtune_records(annotations, seed))):
         raise InputError(f"{annotations.path}: no query has a span within its video")
@@ -65,4 +75,4 @@ def _vtune(annotations: Annotations, seed: int) -> tuple[list[str], str]:
     return ["[\n", ",\n".join(map(json.dumps, records)), "\n]\n"], summary
 
 
-_MAKERS = {"order": _order, "shifts": _shifts, "vtune": _vtune}
+_MAKERS = {"order": _order, "shifts": _shifts, "rivals": _rivals, "vtune": _vtune}

@@ -16,8 +16,8 @@ from tcjax.cli import answers, arguments
 from tcjax.data import listing
 from tcjax.data.fields import VIDEO_SUFFIXES
 from tcjax.data.steps import split_sentences
-from tcjax.errors import InputError
-from tcjax.report.document import Document, Table, printable
+from tcjax.errors import InputError, printable
+from tcjax.report.document import Document, Table
 from tcjax.timeline import Grounding
 from tcjax.timeline.chains import alignment_cost
 

@@ -105,6 +105,30 @@ def shifted_annotations(annotations: Annotations, seed: int) -> Record:
     return videos
 
 
+def with_rivals(annotations: Annotations, seed: int) -> Annotations:
+    """Gives each query, as its false sentences, ones that are true elsewhere in its video.
+
+    It gets as many as it has true ones, counting rephrasings, so that always saying yes scores about half.
+    """
+    videos, queries = annotations.by_video(), []
+    for query in annotations.queries:
+        probes, neighbours = query.probes or Probes(), videos[query.video]
+        present = {sentence_key(query.sentence)}.union(*(_present(neighbours, w) for w in query.windows))
+        rivals = sorted(
+            {q.sentence for q in neighbours if q.windows and sentence_key(q.sentence) not in present}
+        )
+        drawn = seeded(seed, query).sample(rivals, min(len(rivals), 1 + len(probes.rephrasings)))
+        queries.append(
+            dataclasses.replace(query, probes=dataclasses.replace(probes, misaligned=tuple(drawn)))
+        )
+    return dataclasses.replace(annotations, queries=queries)
+
+
+def _present(queries: Sequence[Query], span: Span) -> set[str]:
+    """The keys of the sentences that happen in any part of `span`."""
+    return {sentence_key(q.sentence) for q in queries if q.windows and iou(q.windows, span).any()}
+
+
 def vtune_records(annotations: Annotations, seed: int) -> Iterator[Record]:
     """Grounding, event verification and temporal verification pairs, in VTune's form.
 
@@ -134,9 +158,6 @@ def _vtune_pairs(
     duration: float,
     draws: random.Random,
 ) -> Iterator[tuple[str, str]]:
-    def present_in(where: Span) -> set[str]:
-        return {sentence_key(q.sentence) for q in neighbours if q.windows and iou(q.windows, where).any()}
-
     def verification(sentence: str, where: Span, true: bool, reason: str) -> tuple[str, str]:
         negated = draws.random() < 0.5
         return EventQuestion(
@@ -146,13 +167,13 @@ def _vtune_pairs(
     when = f"from {span.start:.1f} to {span.end:.1f} seconds"
     yield grounding_prompt(query.sentence), f"It happens {when}."
     yield verification(query.sentence, span, True, f"it happens {when}")
-    present = present_in(span)
+    present = _present(neighbours, span)
     for pool in ([q.sentence for q in neighbours if q.windows], draws.choices(sentences, k=10)):
         if absent := [sentence for sentence in pool if sentence_key(sentence) not in present]:
             yield verification(draws.choice(absent), span, False, f"what happens then is '{query.sentence}'")
             break
     wrong = disjoint_span(span, duration, draws)
-    if wrong and sentence_key(query.sentence) not in present_in(wrong):
+    if wrong and sentence_key(query.sentence) not in _present(neighbours, wrong):
         yield verification(query.sentence, wrong, False, f"it happens {when} instead")
 
 

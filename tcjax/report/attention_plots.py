@@ -10,9 +10,9 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
+from tcjax.errors import printable
 from tcjax.evaluation.analysis.result import Analysis, Example
 from tcjax.evaluation.analysis.samples import defined_mean
-from tcjax.report.document import printable
 from tcjax.report.figures import BLUE, GREEN, ORANGE, PAGE_WIDTH
 
 _SHOWN_HEADS = 6

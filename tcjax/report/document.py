@@ -9,6 +9,8 @@ import rich.console
 import rich.table
 from rich.text import Text
 
+from tcjax.errors import printable
+
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
@@ -97,8 +99,3 @@ def to_latex(document: Document) -> str:
             *(r"\end{tabular}", r"\end{table}"),
         ]
     return "\n".join(lines) + "\n"
-
-
-def printable(text: str) -> str:
-    """Spells out control characters, which could otherwise drive a terminal or end a row."""
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)

@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterable
 from importlib import resources
 
-from tcjax.report.document import Table, printable
+from tcjax.errors import printable
+from tcjax.report.document import Table
 from tcjax.timeline import Span
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")

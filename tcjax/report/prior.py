@@ -6,9 +6,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from tcjax.data import files
+from tcjax.errors import printable
 from tcjax.models.generation.generator import Plan
 from tcjax.report import figures
-from tcjax.report.document import printable
 
 
 def prior_figure(plan: Plan) -> Figure:

@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
-from tcjax.errors import InputError
+from tcjax.errors import InputError, printable
 
 _PATIENCE_SECONDS = 60  # for a peer that has gone silent, or that has not come to leave with us
 _LAST_WORDS_SECONDS = 2  # for peers with the same error, whom the exit of process 0 would cut short
@@ -82,7 +82,7 @@ class Cluster:
 
 def _abandon(message: str, status: int) -> NoReturn:
     """Leaves without the others, for whom an orderly exit would wait. They notice, and leave too."""
-    print(f"error: {message}", file=sys.stderr, flush=True)
+    print(*map(printable, f"error: {message}".split("\n")), sep="\n", file=sys.stderr, flush=True)
     time.sleep(_LAST_WORDS_SECONDS)
     os._exit(status)
 

@@ -17,6 +17,7 @@ def _folder(tmp_path, monkeypatch):
     [
         ("order", "8 questions about 1 pairs"),
         ("shifts", "1 shifted, 2 kept without a shift"),
+        ("rivals", "false sentences, in place of any that it had; 1 shifted"),
         ("vtune", "7 pairs; spans clipped: 1; left out as empty: 1"),
     ],
 )

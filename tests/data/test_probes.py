@@ -14,6 +14,14 @@ QUERIES = [Query("a", sentence, (span,), probes=Probes(("held out",))) for sente
 ANNOTATIONS = Annotations(Path("labels"), "CON", QUERIES, {"a": 60.0})
 
 
+def test_rivals_are_true_of_the_video_but_not_of_the_span():
+    found = {query.sentence: query.probes for query in probes.with_rivals(ANNOTATIONS, 0).queries}
+    assert set(found["pours"].misaligned) == {"enters", "leaves"}
+    assert found["hums"].misaligned == ("leaves",)
+    assert len(found["leaves"].misaligned) == 2
+    assert {own.rephrasings for own in found.values()} == {("held out",)}
+
+
 def test_two_ordered_events_give_eight_balanced_questions():
     pours, enters, hums, leaves = probes.order_questions(QUERIES)
     assert [len(questions) for questions in (pours, enters, hums, leaves)] == [8, 8, 8, 0]
