@@ -30,9 +30,9 @@ def test_shipped_sweeps_load_by_name_and_have_distinct_arms(path, tmp_path, monk
 
 def test_the_grounder_sweeps_share_their_references():
     methods = read_sweep(Path("methods")).arms()
-    assert methods["recipe"] == read_recipe(Path("cooking"))
-    shared = {"gamma": "both", "eta": "both", "top_heads": "recipe", "threshold": "recipe"}
-    for name, arm in (shared | {"additions": "recipe"}).items():
+    assert methods["no-tcas"] == read_recipe(Path("cooking"))
+    shared = {"gamma": "both", "eta": "both", "top_heads": "base", "threshold": "base"}
+    for name, arm in (shared | {"additions": "no-tcas"}).items():
         sweep = read_sweep(Path(name))
         assert sweep.arms()[sweep.reference_arm()] == methods[arm]
 

@@ -79,7 +79,7 @@ def _sums(
         clips, events = corpus.timelines[index].clips, corpus.timelines[index].events
         rows = ((corpus.clips(index) - corpus.feature_mean) @ basis).astype(np.float32)
         (padded,), (mask,) = pad_rows([rows], 1, max(64, 1 << (clips - 1).bit_length()))
-        seen = np.hstack(np.asarray(_views(padded, mask, centering), np.float64))[:clips]
+        seen = np.hstack([*np.asarray(_views(padded, mask, centering), np.float64)])[:clips]
 
         edges = np.arange(clips + 1)
         shares = np.stack([np.diff(edges.clip(*event.windows.T[..., None])).max(0) for event in events])
