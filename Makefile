@@ -13,7 +13,7 @@ test: install
 
 # Installs PyTorch and the other references, and downloads 2 GB of weights.
 test-reference: .venv/reference-installed
-	$(BIN)/pytest $(WORKERS) -m reference
+	$(BIN)/pytest $(WORKERS) -m "reference or slow"
 
 test-package: install
 	PYTHON=$(PYTHON) .ci/package

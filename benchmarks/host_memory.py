@@ -17,6 +17,7 @@ from pathlib import Path
 
 TRAIN = [sys.executable, str(Path(__file__).parents[1] / "train.py"), "cooking"]
 SMALL = ["--model.text-encoder", "words", "--model.width", "16", "--model.embedding-width", "16"]
+SMALL += ["--model.prototypes", "0", "--model.no-context", "--model.no-word-check"]
 SMALL += ["--data.buckets", "1", "--data.sentences-per-video", "3", "--data.held-out", "0"]
 
 

@@ -20,6 +20,7 @@ def grounder(folders, train_command):
     return lambda path=None: folders(lambda out: [ROOT / "train.py", *train_command(out)[1:]], path)
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_same_bits(grounder, lamp_run, train_command, capsys):
     run, unbroken = grounder(), grounder(lamp_run)
     process = run.start("--train.checkpoint-every", 7)
@@ -33,6 +34,7 @@ def test_a_killed_run_resumes_to_the_same_bits(grounder, lamp_run, train_command
     chex.assert_trees_all_equal(best_variables(run.path), best_variables(lamp_run))
 
 
+@pytest.mark.slow
 def test_eight_devices_and_two_processes_give_the_losses_of_one_device(grounder, lamp_run):
     eight, two = grounder(), grounder()
     eight.start(*TWO_STEPS, "--mesh.fsdp", 2, devices=8).finish()
