@@ -7,16 +7,13 @@ import jax
 
 from tcjax.data import splits
 from tcjax.data.config import DataFiles
-from tcjax.data.example import Encoder
-from tcjax.models.config import LEARNED_WORDS
 from tcjax.models.dual_encoder import DualEncoder, DualEncoderConfig
 from tcjax.models.matcher import Matcher
-from tcjax.models.words import WordEncoder
-from tcjax.pretrained.sentence_encoder import SentenceEncoder
 from tcjax.training.alignment.objective import AlignmentLossConfig
-from tcjax.training.grounding.recipe import TEXT_ENCODER, GroundingRecipe
+from tcjax.training.grounding.recipe import GroundingRecipe
 from tcjax.training.run import Run
 from tcjax.training.tasks import EvaluationData, Recipe, Task
+from tcjax.training.text_encoder import stored_encoder
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -36,9 +33,7 @@ class AlignmentRecipe(Recipe):
         return alignment_task(self, out)
 
     def load(self, run: Run) -> Matcher:
-        variables, folder = jax.device_put(run.variables), run.folder(TEXT_ENCODER)
-        learned = self.model.text_encoder == LEARNED_WORDS
-        encoder: Encoder = WordEncoder.load(folder) if learned else SentenceEncoder(folder)
+        variables, encoder = jax.device_put(run.variables), stored_encoder(self.model.text_encoder, run)
         return Matcher(DualEncoder(self.model), variables, encoder)
 
     def evaluation_data(self) -> EvaluationData:

@@ -14,26 +14,22 @@ from jaxtyping import Array, Float
 
 from tcjax import ops
 from tcjax.data.digests import digest
-from tcjax.data.example import Encoder
 from tcjax.data.paragraphs import paragraphs
 from tcjax.data.splits import Splits, absolute_paths, read_splits
 from tcjax.errors import InputError
 from tcjax.evaluation import retrieval
 from tcjax.models.compiling import jit_model
-from tcjax.models.config import LEARNED_WORDS
 from tcjax.models.dual_encoder import DualEncoder
 from tcjax.models.warping import GAMMA
-from tcjax.models.words import WordEncoder
-from tcjax.pretrained.sentence_encoder import SentenceEncoder
 from tcjax.training import hosts
 from tcjax.training.alignment.examples import Batch, Examples
 from tcjax.training.alignment.objective import alignment_loss, cosines
 from tcjax.training.alignment.recipe import AlignmentRecipe
-from tcjax.training.grounding.recipe import TEXT_ENCODER
 from tcjax.training.run import Run
 from tcjax.training.sharding import on_this_host
 from tcjax.training.step import Metrics, Variables
 from tcjax.training.tasks import Task
+from tcjax.training.text_encoder import TEXT_ENCODER, new_encoder
 
 _logger = logging.getLogger(__name__)
 
@@ -47,11 +43,8 @@ def alignment_task(recipe: AlignmentRecipe, out: Path) -> Task:
     """Checks and prepares the data, and creates the run folder `out` or makes sure that it can resume."""
     splits = read_splits(recipe.data, timed=False)
     train, held = _training_paragraphs(recipe, splits), _validation_paragraphs(splits)
-    encoder: Encoder = (
-        WordEncoder.fit(query.sentence for query in splits.train.queries)
-        if recipe.model.text_encoder == LEARNED_WORDS
-        else SentenceEncoder(recipe.model.text_encoder)
-    )
+    texts = (query.sentence for query in splits.train.queries)
+    encoder = new_encoder(recipe.model.text_encoder, texts)
     read = functools.partial(
         Examples.read, features=splits.features, encoder=encoder, segments=recipe.model.segments
     )

@@ -8,18 +8,16 @@ import jax
 
 from tcjax.data import splits
 from tcjax.data.config import DataConfig
-from tcjax.data.example import Encoder
-from tcjax.models.config import LEARNED_WORDS, GrounderConfig
+from tcjax.models.config import GrounderConfig
 from tcjax.models.grounder import Grounder
 from tcjax.models.predictor import Predictor
 from tcjax.models.word_check import WordCheck
-from tcjax.models.words import WordEncoder
-from tcjax.pretrained.sentence_encoder import SentenceEncoder
 from tcjax.training.grounding.objective import LossConfig
 from tcjax.training.run import Run
 from tcjax.training.tasks import EvaluationData, Recipe, Task
+from tcjax.training.text_encoder import stored_encoder
 
-TEXT_ENCODER, WORD_CHECK = "text_encoder", "word_check"  # folders in a run
+WORD_CHECK = "word_check"  # its folder in a run
 
 _FILES = ("root", "train", "validation", "evaluation", "durations", "features", "leave_out")
 
@@ -42,9 +40,7 @@ class GroundingRecipe(Recipe):
         return grounding_task(self, out)
 
     def load(self, run: Run) -> Predictor:
-        variables, folder = jax.device_put(run.variables), run.folder(TEXT_ENCODER)
-        learned = self.model.text_encoder == LEARNED_WORDS
-        encoder: Encoder = WordEncoder.load(folder) if learned else SentenceEncoder(folder)
+        variables, encoder = jax.device_put(run.variables), stored_encoder(self.model.text_encoder, run)
         references = len(variables["constants"]["sentence_tower"]["references"])
         words = WordCheck.load(run.folder(WORD_CHECK), references, encoder) if self.model.word_check else None
         return Predictor(Grounder(self.model), variables, encoder, words)

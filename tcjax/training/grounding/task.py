@@ -17,20 +17,18 @@ from tcjax.data.example import Encoder
 from tcjax.data.splits import Splits, absolute_paths, read_splits
 from tcjax.data.variants import make_variants
 from tcjax.evaluation.validation import validation_scores
-from tcjax.models.config import LEARNED_WORDS
 from tcjax.models.grounder import Grounder
 from tcjax.models.predictor import Predictor
 from tcjax.models.word_check import WordCheck
-from tcjax.models.words import WordEncoder
-from tcjax.pretrained.sentence_encoder import SentenceEncoder
 from tcjax.training import hosts
 from tcjax.training.grounding.fitting import fit_prototypes
 from tcjax.training.grounding.objective import FOLDS, grounder_loss
-from tcjax.training.grounding.recipe import TEXT_ENCODER, WORD_CHECK, GroundingRecipe
+from tcjax.training.grounding.recipe import WORD_CHECK, GroundingRecipe
 from tcjax.training.run import Run
 from tcjax.training.sharding import on_this_host
 from tcjax.training.step import Variables
 from tcjax.training.tasks import Task
+from tcjax.training.text_encoder import TEXT_ENCODER, new_encoder
 
 _logger = logging.getLogger(__name__)
 
@@ -40,11 +38,8 @@ def grounding_task(recipe: GroundingRecipe, out: Path) -> Task:
     splits = read_splits(recipe.data)
     sentences = sorted({query.sentence for query in splits.train.queries})
     variants = make_variants(sentences, recipe.data.text_variants)
-    encoder: Encoder = (
-        WordEncoder.fit(text for group in variants.values() for text in group.texts())
-        if recipe.model.text_encoder == LEARNED_WORDS
-        else SentenceEncoder(recipe.model.text_encoder)
-    )
+    texts = (text for group in variants.values() for text in group.texts())
+    encoder = new_encoder(recipe.model.text_encoder, texts)
     corpus = prepare_corpus(splits.train, splits.features, variants, encoder)
     if validation := splits.validation:
         # Reading each video now finds a bad one before the first step, not at the first validation.
