@@ -23,10 +23,11 @@ def test_squared_distances_broadcast_and_are_never_negative(rng):
     assert squared_distances(x + 100, x + 100).min() >= 0
 
 
-def test_squared_distances_have_the_right_derivatives(rng):
+@pytest.mark.parametrize("rows", [5, 512], ids=["short", "long"])
+def test_squared_distances_have_the_right_derivatives(rng, rows):
     with jax.enable_x64():
         check_grads(
-            jax.jit(squared_distances), (rng.normal(size=(2, 5, 3)), rng.normal(size=(4, 3))), order=2
+            jax.jit(squared_distances), (rng.normal(size=(2, rows, 3)), rng.normal(size=(4, 3))), order=2
         )
 
 

@@ -34,11 +34,15 @@ def forward(scores: Table, offsets: Offsets | None) -> Table:
     """Replaces each cell's score by the code of Z = exp(score) · (Z_diagonal + Z_above + Z_left)."""
     stencil = Stencil(scores.shape, offsets)
 
-    def step(table: Flat, t: Step) -> tuple[Flat, None]:
+    def step(carry: tuple[Flat, Array], t: Step) -> tuple[tuple[Flat, Array], None]:
+        table, totals = carry
         total = codes.weighted_sum(stencil.read(table, t), stencil.predecessors(table, t))
-        return stencil.write(table, total, t), None
+        # Written straight to the table, it would make XLA copy the three predecessors out first.
+        totals = jax.lax.dynamic_update_slice(totals, total, (0, 0))
+        return (stencil.write(table, totals[:1], t), totals), None
 
-    table, _ = jax.lax.scan(step, jax.lax.collapse(scores, 1), jnp.arange(2, len(scores)))
+    start = jax.lax.collapse(scores, 1), jnp.zeros_like(scores, shape=(2, stencil.cells))
+    (table, _), _ = jax.lax.scan(step, start, jnp.arange(2, len(scores)))
     return table.reshape(scores.shape)
 
 

@@ -11,6 +11,8 @@ from tcjax.ops.arguments import Nested, Numbers, Scalar, positive, widened
 from tcjax.ops.dtw.matrices import checked_lengths, per_example, per_step, soft_dtw
 from tcjax.ops.dtw.partition import Implementation
 
+_LONG = 512  # rows from which a CPU transposes a cost matrix more slowly than it multiplies one
+
 
 def squared_distances(
     x: Real[ArrayLike, "... n d"], y: Real[ArrayLike, "... m d"]
@@ -186,11 +188,16 @@ def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Arra
     def change(moved: Array, by: Array, other: Array) -> Array:
         return (moved * by).sum(-1, keepdims=True) - _dots(by, other)
 
-    from_y = change(y, dy, x)
-    if jax.default_backend() == "cpu":
+    barrier = jax.lax.optimization_barrier
+    if jax.default_backend() != "cpu":
+        from_y = change(y, dy, x).mT
+    elif x.shape[-2] < _LONG:
         # In reverse mode this transposes the cotangent first. The product is then twice as fast.
-        from_y = jax.lax.optimization_barrier(from_y)
-    return _squared_distances(x, y), 2 * jax.lax.optimization_barrier(change(x, dx, y) + from_y.mT)
+        from_y = barrier(change(y, dy, x)).mT
+    else:  # and this transposes only the two sequences
+        products = jnp.einsum("...dn,...dm->...nm", barrier(-x.mT), barrier(dy.mT), precision="highest")
+        from_y = (y * dy).sum(-1)[..., None, :] + products
+    return _squared_distances(x, y), 2 * barrier(change(x, dx, y) + from_y)
 
 
 def _dots(x: Array, y: Array) -> Array:
