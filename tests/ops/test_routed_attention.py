@@ -83,6 +83,15 @@ def test_result_and_gradients_match_a_dense_bias(rng, shape):
     assert_near(with_gradients(routed_attention, [query, *spoilt], routing), expected, 1e-5)
 
 
+def test_gradients_with_the_routing_held_fixed():
+    arrays, routing = inputs(TILED)
+    ours, expected = (
+        jax.jit(jax.grad(lambda xs, routing, f=f: jnp.sin(f(*xs, **routing)).sum()))(arrays, routing)
+        for f in (routed_attention, dense)
+    )
+    assert_near(ours, expected, 1e-5)
+
+
 def test_a_far_key_with_a_large_enough_logit_is_not_left_out():
     (query, key, value), routing = inputs(LARGE)
     routing["key_mask"] = jnp.ones(key.shape[:2], bool)

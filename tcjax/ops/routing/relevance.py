@@ -29,8 +29,7 @@ def needed_groups(
 ) -> Bool[Array, "b tiles groups"]:
     """False only where no head of any query of the tile needs the group."""
     query, key, table = widened(*jax.lax.stop_gradient((query, key, table)))
-    count = table.shape[-1]
-    members = jax.nn.one_hot(groups, count, dtype=key.dtype)
+    members = jax.nn.one_hot(groups, table.shape[-1], dtype=key.dtype)
     size = members.sum(1, keepdims=True)
 
     key -= key.mean(1, keepdims=True)
@@ -44,5 +43,10 @@ def needed_groups(
 
     expected = (jnp.log(size) - table)[:, tiles]
     most_weight = expected + worst(radius) - (expected - worst(drift)).max(-1, keepdims=True)
+    return above_rounding(most_weight)
+
+
+def above_rounding(log_shares: Float[Array, "b tiles tile groups"]) -> Bool[Array, "b tiles groups"]:
+    """Whether any query of a tile gives the group a weight that counts."""
     # Written as a negation so that a NaN keeps its keys, and reaches the result.
-    return ~(most_weight < math.log(jnp.finfo(key.dtype).epsneg / count)).all(2)
+    return ~(log_shares < math.log(jnp.finfo(log_shares.dtype).epsneg / log_shares.shape[-1])).all(2)

@@ -2,7 +2,8 @@
 
 Consecutive tiles that need the same groups of keys form a *run*, which gathers those keys once. Shapes are
 static, so a run rounds its keys up to one of a few compiled counts. The backward pass recomputes each tile,
-and so scratch memory is a tile's logits, whatever the length.
+and so scratch memory is a tile's logits, whatever the length. The forward pass chooses keys by a bound on
+their weights; the backward pass knows the weights, and leaves out more.
 """
 
 import functools
@@ -12,15 +13,18 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+from jax.custom_derivatives import CustomVJPPrimal
 from jaxtyping import Array, Bool, Float, Int
 
 from tcjax.ops.routing import block
-from tcjax.ops.routing.relevance import needed_groups
+from tcjax.ops.routing.block import Softmax
+from tcjax.ops.routing.relevance import above_rounding, needed_groups
 
 State = TypeVar("State")
 Chosen = Int[Array, "b count"] | None  # indices of keys; None for all of them
 EachTile = Callable[[Callable[[Any, Array], Any], Any], Any]  # folds step(state, start) over a run's tiles
-Sums = tuple[Array, ...]  # the cotangents of query, table, key and value
+Results = tuple[Array, Softmax | None]
+Sums = tuple[Array, Array | None, Array, Array]  # the cotangents of query, table, key and value
 
 _FEW_KEYS = 128  # up to here, choosing keys costs more than it saves
 _KEY_COUNTS = 8  # each is compiled
@@ -41,7 +45,7 @@ def attend(
     batch, queries, heads, _ = query.shape
     tile = tile_size(batch, queries, heads, key.shape[1])
     if queries < 2 * tile:
-        return block.attend(query, table, _take(key, value, groups, None)).swapaxes(1, 2)
+        return block.attend(query, table, _take(key, value, groups, None))[0].swapaxes(1, 2)
     return _attend_in_tiles(tile, query, key, value, table, groups)
 
 
@@ -54,26 +58,39 @@ def tile_size(batch: int, queries: int, heads: int, keys: int) -> int:
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def _attend_in_tiles(tile: int, query: Array, key: Array, value: Array, table: Array, groups: Array) -> Array:
-    def run(output: Array, chosen: Chosen, each_tile: EachTile) -> Array:
+    return _sweep(tile, query, key, value, table, groups, None)[0]
+
+
+def _sweep(
+    tile: int, query: Array, key: Array, value: Array, table: Array, groups: Array, softmax: Softmax | None
+) -> Results:
+    """The result, and `softmax` filled in if it is given: XLA keeps whatever a nested loop carries."""
+
+    def run(results: Results, chosen: Chosen, each_tile: EachTile) -> Results:
         keys = _take(key, value, groups, chosen)
 
-        def step(output: Array, start: Array) -> Array:
-            result = block.attend(_rows(query, start, tile), _rows(table, start, tile), keys)
-            return _set_rows(output, result.swapaxes(1, 2), start)
+        def step(results: Results, start: Array) -> Results:
+            output, found = block.attend(_rows(query, start, tile), _rows(table, start, tile), keys)
+            new = output.swapaxes(1, 2), softmax and found
+            return jax.tree.map(lambda whole, rows: _set_rows(whole, rows, start), results, new)
 
-        return each_tile(step, output)
+        return each_tile(step, results)
 
-    return _each_run(run, jnp.zeros_like(query), tile, query, key, table, groups)
-
-
-def _forward(tile: int, *arguments: Array) -> tuple[Array, tuple[Array, ...]]:
-    output = _attend_in_tiles(tile, *arguments)
-    return output, (*arguments, output)
+    needed_by = functools.partial(needed_groups, query, key, table, groups)
+    return _each_run(run, (jnp.zeros_like(query), softmax), tile, query.shape[1], groups, needed_by)
 
 
-def _backward(tile: int, saved: tuple[Array, ...], cotangent: Array) -> tuple[Array | None, ...]:
+def _forward(tile: int, *primals: CustomVJPPrimal) -> tuple[Array, tuple[Any, ...]]:
+    query, key, value, table, groups = (primal.value for primal in primals)
+    blank = Softmax(*(jnp.zeros_like(like, block.wide(query.dtype)) for like in (query[..., 0], table)))
+    output, softmax = _sweep(tile, query, key, value, table, groups, blank)
+    d_table = jnp.zeros_like(table) if primals[3].perturbed else None
+    return output, (query, key, value, table, groups, output, softmax, d_table)
+
+
+def _backward(tile: int, saved: tuple[Any, ...], cotangent: Array) -> tuple[Array | None, ...]:
     """By hand, because the transpose of a slice would fill an array of every query for each tile."""
-    query, key, value, table, groups, output = saved
+    query, key, value, table, groups, output, softmax, d_table = saved
 
     def run(sums: Sums, chosen: Chosen, each_tile: EachTile) -> Sums:
         keys = _take(key, value, groups, chosen)
@@ -84,42 +101,44 @@ def _backward(tile: int, saved: tuple[Array, ...], cotangent: Array) -> tuple[Ar
             fresh = (jnp.arange(tile) >= -start % tile)[None, :, None, None]
             upstream = jnp.where(fresh, rows(cotangent), 0)
             d_query, d_table, d_key, d_value = block.pull_back(
-                rows(query), rows(table), keys, rows(output), upstream
+                rows(query), rows(table), keys, rows(softmax.log_total), rows(output), upstream
             )
             return (
-                _set_rows(sums[0], rows(sums[0]) + d_query.swapaxes(1, 2), start),
-                _set_rows(sums[1], rows(sums[1]) + d_table, start),
+                _set_rows(sums[0], rows(sums[0]) + d_query, start),
+                None if sums[1] is None else _set_rows(sums[1], rows(sums[1]) + d_table, start),
                 sums[2] + d_key,
                 sums[3] + d_value,
             )
 
-        zero = jnp.zeros_like(keys.key.mT, sums[2].dtype)
+        zero = jnp.zeros_like(keys.key, sums[2].dtype)
         d_query, d_table, d_key, d_value = each_tile(step, (*sums[:2], zero, zero))
         return d_query, d_table, _add(sums[2], d_key, chosen), _add(sums[3], d_value, chosen)
 
+    def needed_by(tiles: Int[Array, "tiles tile"]) -> Bool[Array, "b tiles groups"]:
+        return above_rounding(jnp.log(softmax.shares[:, tiles]))
+
     zero = jnp.zeros_like(key, block.wide(key.dtype))
-    zeros: Sums = jnp.zeros_like(query), jnp.zeros_like(table), zero, zero
-    d_query, d_table, d_key, d_value = _each_run(run, zeros, tile, query, key, table, groups)
+    zeros: Sums = jnp.zeros_like(query), d_table, zero, zero
+    d_query, d_table, d_key, d_value = _each_run(run, zeros, tile, query.shape[1], groups, needed_by)
     return d_query, d_key.astype(key.dtype), d_value.astype(value.dtype), d_table, None
 
 
-_attend_in_tiles.defvjp(_forward, _backward)
+_attend_in_tiles.defvjp(_forward, _backward, symbolic_zeros=True)
 
 
 def _each_run(
     run: Callable[[State, Chosen, EachTile], State],
     state: State,
     tile: int,
-    query: Array,
-    key: Array,
-    table: Array,
-    groups: Array,
+    queries: int,
+    groups: Int[Array, "b k"],
+    needed_by: Callable[[Int[Array, "tiles tile"]], Bool[Array, "b tiles groups"]],
 ) -> State:
     """Folds `run` over the runs, in order of their key counts.
 
     A loop for each count, often empty, updates the state in place, where a `lax.switch` would copy it.
     """
-    queries, keys = query.shape[1], key.shape[1]
+    keys = groups.shape[1]
     starts = jnp.minimum(jnp.arange(0, queries, tile), queries - tile)
 
     def each_tile(first: int | Array, end: int | Array) -> EachTile:
@@ -128,8 +147,7 @@ def _each_run(
     if keys <= _FEW_KEYS:
         return run(state, None, each_tile(0, len(starts)))
 
-    in_tiles = starts[:, None] + jnp.arange(tile)[None]
-    needs = needed_groups(query, key, table, groups, in_tiles)
+    needs = needed_by(starts[:, None] + jnp.arange(tile)[None])
     needs = jnp.take_along_axis(needs, groups[:, None], axis=2)  # [b, tiles, keys]
     changes, needed = _schedule(needs)
     bounds = jnp.flatnonzero(changes, size=len(starts) + 1, fill_value=len(starts))
@@ -167,8 +185,8 @@ def _take(key: Array, value: Array, groups: Array, chosen: Chosen) -> block.Keys
     return block.Keys(key.swapaxes(1, 2), value.swapaxes(1, 2), groups)
 
 
-def _add(total: Float[Array, "b k h d"], part: Float[Array, "b h d count"], chosen: Chosen) -> Array:
-    part = jnp.moveaxis(part, -1, 1)
+def _add(total: Float[Array, "b k h d"], part: Float[Array, "b h count d"], chosen: Chosen) -> Array:
+    part = part.swapaxes(1, 2)
     if chosen is None:
         return total + part
     return jax.vmap(lambda own, rows, part: own.at[rows].add(part, unique_indices=True))(total, chosen, part)
