@@ -88,10 +88,12 @@ def main() -> None:
     options = parser.parse_args()
     runtime.use_compilation_cache()
 
-    eyes = JoinedTokens(load_video_llm(options.model, sampling=Sampling(max_frames=options.frames)).eyes)
-    model, rng, clips = VideoLlm(eyes), np.random.default_rng(0), read_clips(options.clips)
-    tuning = eyes.join("tuning", clips[0], options.videos // 2, rng)
-    test = eyes.join("test", clips[1], options.videos, rng)
+    video_tokens = JoinedTokens(
+        load_video_llm(options.model, sampling=Sampling(max_frames=options.frames)).video_tokens
+    )
+    model, rng, clips = VideoLlm(video_tokens), np.random.default_rng(0), read_clips(options.clips)
+    tuning = video_tokens.join("tuning", clips[0], options.videos // 2, rng)
+    test = video_tokens.join("test", clips[1], options.videos, rng)
     choice = choose_heads(model, ((Video(v, SECONDS), queries) for v, queries in tuning.by_video().items()))
     print(f"Heads, of {choice.shape}: {choice.heads}\n", flush=True)
 

@@ -64,7 +64,7 @@ def with_tcjax(model: VideoLlm, query: Query) -> list[str | None]:
 
 def with_transformers(ours: VideoLlm, query: Query) -> list[Callable[[], str]]:
     """A call for each question."""
-    backbone, view = ours.backbone, ours.eyes.view(query.video)
+    backbone, view = ours.backbone, ours.video_tokens.view(query.video)
     model = transformers.AutoModelForImageTextToText.from_pretrained(backbone.name, dtype=torch.float32)
 
     def pixels(video: Video) -> torch.Tensor:

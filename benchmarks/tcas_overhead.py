@@ -54,16 +54,16 @@ def main() -> None:
     use_compilation_cache()
 
     sampling = Sampling(max_frames=options.frames, pool=options.pool)
-    eyes = _Noise(open_backbone(options.model), sampling, compute_dtype("auto"))
+    video_tokens = _Noise(open_backbone(options.model), sampling, compute_dtype("auto"))
     pair = Pair("noise", grounding_prompt("a person opens the door"), "It happens from 12.4 to 27.0 seconds.")
-    examples = Examples(eyes, {"noise": Video("noise", 600)}, [pair] * options.pairs, 2**20, seed=0)
+    examples = Examples(video_tokens, {"noise": Video("noise", 600)}, [pair] * options.pairs, 2**20, seed=0)
     recipe = TuningRecipe(
         model=BaseModelConfig(remat=options.remat), train=TuningTrainConfig(batch_size=jax.device_count())
     )
     steps, states, frozen = {}, {}, None
     for name, weight in (("plain", 0.0), ("TCAS", recipe.tcas.weight)):
         tcas = dataclasses.replace(recipe.tcas, weight=weight)
-        task = task_on(dataclasses.replace(recipe, tcas=tcas), eyes, examples, None)
+        task = task_on(dataclasses.replace(recipe, tcas=tcas), video_tokens, examples, None)
         stepper = Stepper(task.loss, recipe.train)
         frozen = frozen or stepper.layout.place(task.frozen)
         states[name], batch = stepper.start(task.variables), stepper.layout.assemble(next(task.batches(0)))

@@ -3,8 +3,8 @@
     python benchmarks/tuning_evidence.py OUT
 
 The tiny Video-LLM of tuning_shapes.py is first taught to ground, which gives the base. As in the paper, that
-is then tuned on VTune's kinds of pair, plainly and with TCAS; for each seed, both see the same batches. Every
-model is scored on held-out videos, with and without routing, and analyzed. The same command resumes.
+is then tuned on VTune's kinds of pair, plainly and with TCAS; for each seed, all arms see the same batches.
+Every model is scored on held-out videos, with and without routing, and analyzed. The same command resumes.
 OUT gets each model's log and figures, and results.md.
 """
 
@@ -45,6 +45,13 @@ TOP_HEADS = 4  # of 12; the paper's 32 would be all
 ALPHAS = (0.2, 0.4, 1.0)
 BATCH, TEXT_TOKENS = 8, 112
 BASE_RATE, TUNING_RATE = 3e-3, 1e-3
+_TCAS = TcasConfig(top_heads=TOP_HEADS)
+ARMS = {
+    "plain": dataclasses.replace(_TCAS, weight=0),
+    "tcas": _TCAS,  # a bin is one token, so it does not matter which of them is thresholded
+    "after-sum": dataclasses.replace(_TCAS, time_bins=4),
+    "before-sum": dataclasses.replace(_TCAS, time_bins=4, thresholded="tokens"),
+}
 SCORES = {
     "Ground": "con/ground",
     "mIoU": "miou",
@@ -73,24 +80,30 @@ def whole_seconds(pairs: Sequence[Pair]) -> list[Pair]:
 
 
 def tuned(
-    eyes: ShapeTokens, pairs: Sequence[Pair], recipe: TuningRecipe, out: Path, base: Adapters | None = None
+    video_tokens: ShapeTokens,
+    pairs: Sequence[Pair],
+    recipe: TuningRecipe,
+    out: Path,
+    base: Adapters | None = None,
 ) -> Adapters:
     """The last weights: no checkpoint is chosen by a score."""
     videos = {pair.video: Video(pair.video, SECONDS) for pair in pairs}
-    task = task_on(recipe, eyes, Examples(eyes, videos, pairs, TEXT_TOKENS, recipe.seed), None)
+    task = task_on(
+        recipe, video_tokens, Examples(video_tokens, videos, pairs, TEXT_TOKENS, recipe.seed), None
+    )
     task = dataclasses.replace(task, variables={"params": base.params}) if base else task
     out.mkdir(exist_ok=True)
     return Adapters(LORA, jax.device_get(train(task, recipe.train, out, seed=recipe.seed).average))
 
 
-def recipe_for(steps: int, rate: float, weight: float = 0.0, seed: int = 0) -> TuningRecipe:
+def recipe_for(steps: int, rate: float, tcas: TcasConfig, seed: int = 0) -> TuningRecipe:
     intervals = {"log_every": 50, "checkpoint_every": steps, "validate_every": steps}
     return TuningRecipe(
         seed=seed,
         train=TuningTrainConfig(steps=steps, batch_size=BATCH, learning_rate=rate, **intervals),
         model=BaseModelConfig(remat=False),
         lora=LORA,
-        tcas=TcasConfig(weight=weight, top_heads=TOP_HEADS),
+        tcas=tcas,
     )
 
 
@@ -134,8 +147,8 @@ def report(out: Path, seeds: int) -> str:
     base = json.loads((out / "base.json").read_bytes())
     columns = {"Base": table(["base"])}
     if seeds:
-        plain, tcas = (table([f"{arm}-{seed}" for seed in range(seeds)]) for arm in ("plain", "tcas"))
-        columns |= {"Plain": plain, "TCAS": tcas, "TCAS − plain": tcas - plain}
+        arms = {arm: table([f"{arm}-{seed}" for seed in range(seeds)]) for arm in ARMS}
+        columns |= arms | {f"{arm} − plain": arms[arm] - arms["plain"] for arm in ARMS if arm != "plain"}
     lines = [f"| | {' | '.join(columns)} |", f"|---{'|--:' * len(columns)}|"]
     for (name, _), *values in zip(figures(base), *columns.values(), strict=True):
         lines.append(f"| {name} | {' | '.join(map(cell, values))} |")
@@ -166,18 +179,20 @@ def main() -> None:
     pairs = whole_seconds(made_pairs(training, 0))
     grounding = [pair for pair in pairs if pair.answer.startswith("It")]
     backbone = TinyBackbone((f"\n\n{pair.question} {pair.answer}" for pair in pairs), out)
-    eyes = ShapeTokens(backbone, rows | test_rows, training)
+    video_tokens = ShapeTokens(backbone, rows | test_rows, training)
     prompts = Prompts(**taught_prompts((pair.question, pair.answer) for pair in pairs[:100]))
 
-    base = tuned(eyes, grounding, recipe_for(settings.base_steps, BASE_RATE), out / "base")
+    base = tuned(
+        video_tokens, grounding, recipe_for(settings.base_steps, BASE_RATE, ARMS["plain"]), out / "base"
+    )
     if not (out / "base.json").exists():
-        measure(VideoLlm(eyes, base).prompted(prompts), test, out / "base.json")
+        measure(VideoLlm(video_tokens, base).prompted(prompts), test, out / "base.json")
     for seed in range(seeds):
-        for arm, weight in (("plain", 0.0), ("tcas", TcasConfig.weight)):
+        for arm, tcas in ARMS.items():
             if not (result := out / f"{arm}-{seed}.json").exists():
-                recipe = recipe_for(settings.steps, TUNING_RATE, weight, seed)
-                adapters = tuned(eyes, pairs, recipe, result.with_suffix(""), base)
-                measure(VideoLlm(eyes, adapters).prompted(prompts), test, result)
+                recipe = recipe_for(settings.steps, TUNING_RATE, tcas, seed)
+                adapters = tuned(video_tokens, pairs, recipe, result.with_suffix(""), base)
+                measure(VideoLlm(video_tokens, adapters).prompted(prompts), test, result)
     files.write_text(out / "results.md", [table := report(out, seeds)])
     print(table)
 

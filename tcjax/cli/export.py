@@ -37,6 +37,6 @@ def main(argv: Sequence[str] | None = None) -> None:
             (draft := Path(scratch) / "adapters").mkdir()
             write_peft(draft, model.adapters, model.backbone)
             draft.replace(out)
-    if (pool := model.eyes.sampling.pool) > 1:
+    if (pool := model.video_tokens.sampling.pool) > 1:
         _logger.warning("this run pools tokens (video.pool = %d), which transformers does not do", pool)
     print(f"Wrote {options.out}, with adapters for {model.backbone.name}.")

@@ -29,7 +29,7 @@ def edit_config(folder, **changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
-def eyes(folder, **sampling):
+def video_tokens(folder, **sampling):
     return VideoTokens(open_backbone(folder), Sampling(**sampling), np.float32)
 
 
@@ -125,20 +125,20 @@ def test_qwens_positions_advance_with_the_seconds(tiny_qwen):
 def test_tokens_are_cached_by_the_files_contents(tiny_qwen, screens, tmp_path, monkeypatch):
     monkeypatch.setenv("TCJAX_CACHE", str(tmp_path / "cache"))
     video = Video("v", 6, path=shutil.copy(screens / "v0.mp4", tmp_path / "v.mp4"))
-    first = eyes(tiny_qwen)(video)
-    blind = eyes(tiny_qwen)
+    first = video_tokens(tiny_qwen)(video)
+    blind = video_tokens(tiny_qwen)
     blind.encode = None
     np.testing.assert_array_equal(blind(Video("renamed", 6, path=screens / "v0.mp4")), first)
 
     [entry] = (tmp_path / "cache" / "video-tokens").iterdir()
     entry.write_bytes(entry.read_bytes()[:100])
-    np.testing.assert_array_equal(eyes(tiny_qwen)(video), first)
+    np.testing.assert_array_equal(video_tokens(tiny_qwen)(video), first)
     shutil.copy(screens / "v1.mp4", video.path)
-    assert not np.allclose(eyes(tiny_qwen)(video), first, atol=0.1)
+    assert not np.allclose(video_tokens(tiny_qwen)(video), first, atol=0.1)
 
 
 def test_a_swap_shows_the_other_frames_and_leaves_the_cache_alone(tiny_qwen, screens):
-    video, look = Video("v", 6, path=screens / "v0.mp4"), eyes(tiny_qwen)
+    video, look = Video("v", 6, path=screens / "v0.mp4"), video_tokens(tiny_qwen)
     plain, swapped = look(video), look(video.move_event(Span(0, 2), Span(4, 6)))
     np.testing.assert_allclose(swapped, plain[[4, 5, 2, 3, 0, 1]], atol=1e-5)
     assert not np.allclose(swapped, plain, atol=0.1)
@@ -146,7 +146,7 @@ def test_a_swap_shows_the_other_frames_and_leaves_the_cache_alone(tiny_qwen, scr
 
 
 def test_an_event_that_no_sampled_frame_shows_is_read_when_it_moves_onto_one(tiny_smolvlm, screens):
-    video, look = Video("v", 6, path=screens / "v0.mp4"), eyes(tiny_smolvlm, max_frames=2)
+    video, look = Video("v", 6, path=screens / "v0.mp4"), video_tokens(tiny_smolvlm, max_frames=2)
     view = look.view(video)
     assert view.times.ravel().tolist() == [1, 5]
     swapped = look(video.move_event(Span(2.5, 3.5), Span(0.5, 1.5)))
@@ -154,16 +154,19 @@ def test_an_event_that_no_sampled_frame_shows_is_read_when_it_moves_onto_one(tin
 
 
 def test_pooling_averages_squares_and_what_the_edge_leaves_of_them(tiny_qwen, screens):
-    video, pooling = Video("v", 6, path=screens / "v0.mp4"), eyes(tiny_qwen, pool=2)
+    video, pooling = Video("v", 6, path=screens / "v0.mp4"), video_tokens(tiny_qwen, pool=2)
     frames, view = read_frames(video.path, [0, 3]), pooling.view(video)
-    full, pooled = eyes(tiny_qwen).encode(frames, view).reshape(3, 5, -1), pooling.encode(frames, view)
+    full, pooled = (
+        video_tokens(tiny_qwen).encode(frames, view).reshape(3, 5, -1),
+        pooling.encode(frames, view),
+    )
     expected = [full[r : r + 2, c : c + 2].mean((0, 1)) for r in (0, 2) for c in (0, 2, 4)]
     np.testing.assert_allclose(pooled[0], expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("checkpoint", ["tiny_qwen", "tiny_smolvlm"])
 def test_an_accelerators_batches_give_the_same_tokens(request, checkpoint, screens, monkeypatch):
-    video, look = Video("v", 6, path=screens / "v0.mp4"), eyes(request.getfixturevalue(checkpoint))
+    video, look = Video("v", 6, path=screens / "v0.mp4"), video_tokens(request.getfixturevalue(checkpoint))
     view = look.view(video)
     frames = list(read_frames(video.path, view.times.ravel()))
     one_by_one = look.encode(frames, view)

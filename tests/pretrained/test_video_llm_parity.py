@@ -150,7 +150,7 @@ def reference(folder):
 def assert_same_replies(ours, theirs, path, inputs_for, questions=QUESTIONS, tokens=8, tolerance=2e-4):
     """Ours answers all the questions at once, and theirs one at a time."""
     video, chat = Video("v", math.nan, path=path), ours.backbone.chat
-    prefix = ours.backbone.prefix(ours.eyes.view(video))
+    prefix = ours.backbone.prefix(ours.video_tokens.view(video))
     for question, reply in zip(questions, ours.replies(video, questions, tokens), strict=True):
         inputs = inputs_for(question)
         assert inputs["input_ids"][0].tolist() == [*prefix.ids, *chat.question(question)]
@@ -270,7 +270,7 @@ def test_real_smolvlm_answers_as_in_transformers_on_a_real_clip(shared_data):
         folder, path, question, 2, 64, transformers.AutoTokenizer.from_pretrained(SMOLVLM)
     )
 
-    view = ours.eyes.view(Video("clip", math.nan, path=path))
+    view = ours.video_tokens.view(Video("clip", math.nan, path=path))
     pixels = np.stack([ours.backbone.pixels(frame, view) for frame in read_frames(path, view.times.ravel())])
     np.testing.assert_allclose(pixels, inputs["pixel_values"][0].permute(0, 2, 3, 1), atol=1e-6)
     assert_same_replies(ours, reference(SMOLVLM), path, lambda _: inputs, [question], 16, tolerance=2e-3)

@@ -1,3 +1,4 @@
+import dataclasses
 import functools
 import itertools
 import json
@@ -15,6 +16,7 @@ from tcjax.models.video_llm import VideoLlm, attention, load_video_llm
 from tcjax.models.video_llm.attention import Tokens
 from tcjax.models.video_llm.decoding import decode
 from tcjax.models.video_llm.lora import LoraConfig, adapted_decoder, new_adapters
+from tcjax.ops import tcas_rows
 from tcjax.timeline import Video
 from tcjax.timeline.questions import grounding_prompt
 from tcjax.training.run import Run
@@ -32,7 +34,7 @@ def model(tiny_qwen):
     base, rng = load_video_llm(tiny_qwen), np.random.default_rng(0)
     blank = new_adapters(LoraConfig(rank=4, alpha=4), base.backbone.decoder, 0)
     drawn = jax.tree.map(lambda x: rng.normal(0, 0.2, x.shape).astype(np.float32), blank.params)
-    return VideoLlm(base.eyes, blank._replace(params=drawn))
+    return VideoLlm(base.video_tokens, blank._replace(params=drawn))
 
 
 @pytest.fixture(scope="module")
@@ -42,17 +44,17 @@ def videos(screens):
 
 @pytest.fixture(scope="module")
 def batch(model, videos):
-    return next(Examples(model.eyes, videos, PAIRS, 512, seed=0).batches(1, 0))
+    return next(Examples(model.video_tokens, videos, PAIRS, 512, seed=0).batches(1, 0))
 
 
-def step(model, batch, *, remat=False):
+def step(model, batch, *, remat=False, tcas=TCAS):
     """The metrics and the adapters' gradient."""
     decoder = adapted_decoder(model.backbone.decoder, model.adapters.config, np.float32, remat=remat)
     frozen = model.backbone.decoder_params(np.float32)
 
     @functools.partial(jax.grad, has_aux=True)
     def gradient(params, frozen, batch):
-        loss, metrics = objective.tuning_loss(decoder, TCAS, {FROZEN: frozen, "params": params}, batch, None)
+        loss, metrics = objective.tuning_loss(decoder, tcas, {FROZEN: frozen, "params": params}, batch, None)
         return loss, metrics | {"loss": loss}
 
     return jax.jit(gradient)(model.adapters.params, frozen, batch)[::-1]
@@ -83,6 +85,24 @@ def test_the_loss_is_that_of_each_pair_on_its_own_under_decoding(model, videos, 
     assert metrics["loss"] == pytest.approx(np.mean(surprises) + 0.5 * sharpening, rel=1e-4)
 
 
+def test_diffuse_attention_passes_a_threshold_only_after_the_sum(model, batch, outcome):
+    metrics, gradient = step(model, batch, tcas=dataclasses.replace(TCAS, thresholded="tokens"))
+    assert 0 == metrics["tcas/kept_rows"] < outcome[0]["tcas/kept_rows"]
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradient))
+
+
+def test_only_a_single_video_token_passes_a_threshold_before_the_sum():
+    shows = np.eye(3)[None, [0, 0, 1, 1, 2], :] * [
+        1,
+        1,
+        0,
+    ]  # two bins of two tokens, a text token, an empty bin
+    weights = np.array([[[[0.25, 0.05, 0.05, 0.05, 0.6], [0.15, 0.15, 0.05, 0.05, 0.6]]]])
+    rows = objective._flat_below(0.2, shows, weights @ shows[0], weights)
+    np.testing.assert_allclose(rows[0, 0, :, :2], [[0.3, 0.1], [0.2, 0.2]], rtol=1e-6)
+    assert tcas_rows(rows, time_mask=shows.any(1))[1] == 0.5
+
+
 def test_blocks_and_rematerialisation_leave_the_gradient_as_it_is(model, batch, outcome, monkeypatch):
     monkeypatch.setattr(attention, "_BLOCK", 64)
     ours, expected = jax.tree.leaves(step(model, batch, remat=True)), jax.tree.leaves(outcome)
@@ -92,7 +112,7 @@ def test_blocks_and_rematerialisation_leave_the_gradient_as_it_is(model, batch, 
 
 def test_an_epoch_holds_each_pair_once_and_a_batch_depends_only_on_its_step(model, videos):
     pairs = [Pair(video, f"Why {i}?", str(i) * (1 + i)) for video in videos for i in range(5)]
-    examples = Examples(model.eyes, videos, pairs, 80, seed=3)
+    examples = Examples(model.video_tokens, videos, pairs, 80, seed=3)
     assert 2 < len(examples) < len(pairs)
     epoch = next(examples.batches(len(examples), 1))
     answers = [token for pair in pairs for token in model.backbone.chat.answer(pair.answer)]

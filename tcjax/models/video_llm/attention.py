@@ -5,6 +5,7 @@ where the prefix ends, so it is answered exactly as if it were alone, and the vi
 """
 
 import itertools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -99,14 +100,20 @@ def in_blocks(
     shows: Float[Array, "batch keys times"] | None = None,
     *,
     remat: bool = False,
+    revise: Callable[[Rows, Weights], Rows] | None = None,
 ) -> tuple[Heads, Rows | None]:
-    """`mix` for the queries of the last tokens: block by block, each over the keys up to its own end."""
+    """`mix` for the queries of the last tokens: block by block, each over the keys up to its own end.
+
+    Args:
+        revise: Changes a block's rows, given the weights that they were summed from.
+    """
     first, length = key.shape[1] - query.shape[1], key.shape[1]
 
     def block(start: int, end: int, query: Heads, key: Heads, value: Heads) -> tuple[Heads, Rows | None]:
         mask = visible(segments[:, :end], end - start)
         weights = jax.nn.softmax(logits(query[:, start - first : end - first], key[:, :end], mask))
-        return mix(weights, value[:, :end], None if shows is None else shows[:, :end])
+        attended, rows = mix(weights, value[:, :end], None if shows is None else shows[:, :end])
+        return attended, rows if rows is None or revise is None else revise(rows, weights)
 
     run = jax.checkpoint(block, static_argnums=(0, 1)) if remat and length > _BLOCK else block
     edges = itertools.pairwise([*range(first, length, _BLOCK), length])

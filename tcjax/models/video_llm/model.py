@@ -49,17 +49,21 @@ SETTLED = tuple(word + mark for word in ("Yes", "yes", "YES", "No", "no", "NO") 
 class VideoLlm:
     """Answers in words, by greedy decoding. It reads `Video.path`, and loads its weights on first use."""
 
-    def __init__(self, eyes: VideoTokens, adapters: Adapters | None = None) -> None:
-        self.eyes, self.adapters, self.prompts = eyes, adapters, Prompts()
+    def __init__(self, video_tokens: VideoTokens, adapters: Adapters | None = None) -> None:
+        self.video_tokens, self.adapters, self.prompts = video_tokens, adapters, Prompts()
         self._routes = False
-        self.backbone, self._chat = eyes.backbone, eyes.backbone.chat
-        self._decoder = adapted_decoder(self.backbone.decoder, adapters and adapters.config, eyes.dtype)
+        self.backbone, self._chat = video_tokens.backbone, video_tokens.backbone.chat
+        self._decoder = adapted_decoder(
+            self.backbone.decoder, adapters and adapters.config, video_tokens.dtype
+        )
         self._recent: dict[bool, tuple[Hashable, Context]] = {}
 
     def resampled(self, **changes: Any) -> "VideoLlm":
         """This model with some fields of its `Sampling` replaced."""
-        sampling = dataclasses.replace(self.eyes.sampling, **changes)
-        return self._with(eyes=VideoTokens(self.backbone, sampling, self.eyes.dtype), _recent={})
+        sampling = dataclasses.replace(self.video_tokens.sampling, **changes)
+        return self._with(
+            video_tokens=VideoTokens(self.backbone, sampling, self.video_tokens.dtype), _recent={}
+        )
 
     def prompted(self, prompts: Prompts) -> "VideoLlm":
         """This model, asked in other words."""
@@ -88,7 +92,9 @@ class VideoLlm:
     def fingerprint(self) -> str:
         """A digest of all that decides the answers."""
         config, params = self.adapters or (None, {})
-        settings = repr((self.backbone.fingerprint, self.eyes.sampling, self.eyes.dtype.name, config))
+        settings = repr(
+            (self.backbone.fingerprint, self.video_tokens.sampling, self.video_tokens.dtype.name, config)
+        )
         settings += repr(self.prompts) * (self.prompts != Prompts()) + " routed" * self._routes
         leaves = (np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(params))
         return hashlib.sha256(settings.encode() + b"".join(leaves)).hexdigest()
@@ -162,7 +168,7 @@ class VideoLlm:
         With `spans`, each prompt and its answer are routed to that stretch of the video.
         """
         questions, room = self._tokenize(video, prompts)
-        penalties, replies = span_penalties(self.eyes.view(video).spans, spans), []
+        penalties, replies = span_penalties(self.video_tokens.view(video).spans, spans), []
         for batch in _batches(len(questions)):
             parts = zip(*redirections[batch], strict=True)
             replies += decode(
@@ -181,7 +187,7 @@ class VideoLlm:
     ) -> list[list[Attention]]:
         """For each prompt, the attention of the fields that `events` names."""
         questions, _ = self._tokenize(video, [prompt.text for prompt in prompts])
-        spans, found = self.eyes.view(video).spans, []
+        spans, found = self.video_tokens.view(video).spans, []
         for batch in _batches(len(questions)):
             context = self._context(video).fork()
             rows = context.watch(packed(questions[batch], context.next_position))
@@ -200,24 +206,30 @@ class VideoLlm:
     def _tokenize(self, video: Video, prompts: Sequence[str]) -> tuple[list[list[int]], int]:
         """The questions' ids, and how many tokens the context leaves for the answer to the longest."""
         questions = [self._chat.question(prompt) for prompt in prompts]
-        prefix, longest = self.backbone.prefix(self.eyes.view(video)), max(map(len, questions), default=0)
+        prefix, longest = (
+            self.backbone.prefix(self.video_tokens.view(video)),
+            max(map(len, questions), default=0),
+        )
         with fields.at(video.path):
             return questions, self.backbone.room_after(len(prefix), longest)
 
     def _context(self, video: Video) -> Context:
         """The last video stays read, and beside it the last shifted copy: CON goes back and forth."""
-        shifted, identity = video.swap is not None, self.eyes.identity(video)
+        shifted, identity = video.swap is not None, self.video_tokens.identity(video)
         if shifted not in self._recent or self._recent[shifted][0] != identity:
             self._recent.pop(shifted, None)
-            prefix = self.backbone.prefix(self.eyes.view(video))
-            tokens, visual = attention.Tokens.of_prefix(prefix), attention.in_place(self.eyes(video), prefix)
+            prefix = self.backbone.prefix(self.video_tokens.view(video))
+            tokens, visual = (
+                attention.Tokens.of_prefix(prefix),
+                attention.in_place(self.video_tokens(video), prefix),
+            )
             self._recent[shifted] = identity, Context(self._decoder, self._variables, tokens, visual)
         return self._recent[shifted][1]
 
     @functools.cached_property
     def _variables(self) -> dict[str, Any]:
         adapters = {"lora": self.adapters.params} if self.adapters else {}
-        return jax.device_put({"params": self.backbone.decoder_params(self.eyes.dtype), **adapters})
+        return jax.device_put({"params": self.backbone.decoder_params(self.video_tokens.dtype), **adapters})
 
 
 def load_video_llm(
@@ -228,8 +240,8 @@ def load_video_llm(
     adapters: Adapters | None = None,
 ) -> VideoLlm:
     """SmolVLM2 or Qwen2.5-VL, from the Hugging Face hub or a folder."""
-    eyes = VideoTokens(open_backbone(name), sampling or Sampling(), compute_dtype(precision))
-    return VideoLlm(eyes, adapters)
+    video_tokens = VideoTokens(open_backbone(name), sampling or Sampling(), compute_dtype(precision))
+    return VideoLlm(video_tokens, adapters)
 
 
 def _batches(count: int) -> list[slice]:

@@ -45,18 +45,18 @@ class Examples:
 
     def __init__(
         self,
-        eyes: VideoTokens,
+        video_tokens: VideoTokens,
         videos: Mapping[str, Video],
         pairs: Sequence[Pair],
         text_tokens: int,
         seed: int,
     ) -> None:
-        self._eyes, self._seed, self._packs = eyes, seed, list[_Pack]()
-        backbone, rng, prefixes = eyes.backbone, np.random.default_rng(seed), []
+        self._video_tokens, self._seed, self._packs = video_tokens, seed, list[_Pack]()
+        backbone, rng, prefixes = video_tokens.backbone, np.random.default_rng(seed), []
         for name, own in itertools.groupby(sorted(pairs), key=lambda pair: pair.video):
             parts = [(backbone.chat.question(p.question), backbone.chat.answer(p.answer)) for p in own]
             turns = [_Turn(question + answer, len(answer)) for question, answer in parts]
-            prefixes.append(len(backbone.prefix(eyes.view(videos[name]))))
+            prefixes.append(len(backbone.prefix(video_tokens.view(videos[name]))))
             with fields.at(videos[name].path):
                 backbone.room_after(prefixes[-1], max(len(turn.ids) for turn in turns) - 1)
             shuffled = [turns[index] for index in rng.permutation(len(turns))]
@@ -92,13 +92,13 @@ class Examples:
     def __getitem__(self, index: int) -> Batch:
         """One example, without a batch axis."""
         (video, turns), sizes = self._packs[index], self.sizes
-        prefix = self._eyes.backbone.prefix(self._eyes.view(video))
+        prefix = self._video_tokens.backbone.prefix(self._video_tokens.view(video))
         parts = [Tokens.of_text(turn.ids, prefix.next_position, i + 1) for i, turn in enumerate(turns)]
         text = Tokens.joined(parts).padded(sizes.text)
         answers = np.flatnonzero([i >= len(ids) - count for ids, count in turns for i in range(len(ids))])
         return Batch(
             Tokens.joined([Tokens.of_prefix(prefix).padded(sizes.prefix), text]),
-            pad(in_place(self._eyes(video), prefix), sizes.prefix),
+            pad(in_place(self._video_tokens(video), prefix), sizes.prefix),
             places=pad(sizes.prefix + answers - 1, sizes.answers).astype(np.int32),
             targets=pad(text.ids[answers], sizes.answers),
             weights=pad(np.full(len(answers), self._weight, np.float32), sizes.answers),

@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +13,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from tcjax.models.compiling import split_by_example
 from tcjax.models.video_llm import attention
-from tcjax.models.video_llm.attention import NOT_VIDEO, PADDING, Rows, Tokens
+from tcjax.models.video_llm.attention import NOT_VIDEO, PADDING, Rows, Tokens, Weights
 from tcjax.ops.tcas import tcas_rows
 from tcjax.pretrained.decoder.model import Decoder, Heads
 from tcjax.settings import check_range
@@ -23,7 +24,7 @@ FROZEN = "base"  # the collection of the checkpoint's own weights; "params" hold
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TcasConfig:
-    """The loss that sharpens attention in time. All but `time_bins` have the paper's values."""
+    """The loss that sharpens attention in time. Its numbers, but for `time_bins`, are the paper's."""
 
     weight: float = 0.5
     """Beside the next-token loss; 0 is plain tuning."""
@@ -31,6 +32,8 @@ class TcasConfig:
     """How many heads count: those, over all layers, whose text attends most to the video."""
     threshold: float = 0.1
     """A token counts in a head if some time bin has more of its attention than this."""
+    thresholded: Literal["bins", "tokens"] = "bins"
+    """With `tokens`, the threshold comes before the sum: one video token alone must pass it."""
     margin: float = 0.2
     """The gap to reach between the bins that a token attends to and the rest."""
     time_bins: int = 16
@@ -73,7 +76,8 @@ def tuning_loss(
     size = timestamps.max(1, keepdims=True) // tcas.time_bins + 1
     shows = jax.nn.one_hot(jnp.where(timestamps == NOT_VIDEO, NOT_VIDEO, timestamps // size), tcas.time_bins)
 
-    surprise, right, rows = predict(decoder, variables, batch, shows if tcas.weight else None)
+    revise = functools.partial(_flat_below, tcas.threshold, shows) if tcas.thresholded == "tokens" else None
+    surprise, right, rows = predict(decoder, variables, batch, shows if tcas.weight else None, revise)
     loss, total = (surprise * batch.weights).sum(1).mean(), batch.weights.sum()
     metrics = {
         "answer/loss": (surprise * batch.weights).sum() / total,
@@ -94,12 +98,16 @@ def tuning_loss(
 
 
 def predict(
-    decoder: Decoder, variables: Variables, batch: Batch, shows: Float[Array, "batch n bins"] | None = None
+    decoder: Decoder,
+    variables: Variables,
+    batch: Batch,
+    shows: Float[Array, "batch n bins"] | None = None,
+    revise: Callable[[Rows, Weights], Rows] | None = None,
 ) -> Outcome:
     """Scores the answers' tokens. Only their places pass through the output layer, which is the widest."""
     bound = decoder.bind({"params": variables[FROZEN], "lora": variables["params"]})
     segments, prefix = jnp.asarray(batch.tokens.segments), batch.visual.shape[1]
-    attend = functools.partial(_attend, decoder, segments, prefix, shows)
+    attend = functools.partial(_attend, decoder, segments, prefix, shows, revise)
     x = split_by_example(attention.embed(bound, batch.tokens, batch.visual))
     hidden, rows = bound(x, jnp.asarray(batch.tokens.positions), attend)
     logits = split_by_example(bound.logits(jnp.take_along_axis(hidden, batch.places[..., None], axis=1)))
@@ -112,6 +120,7 @@ def _attend(
     segments: Int[Array, "batch tokens"],
     prefix: int,
     shows: Float[Array, "batch tokens bins"] | None,
+    revise: Callable[[Rows, Weights], Rows] | None,
     query: Heads,
     key: Heads,
     value: Heads,
@@ -119,5 +128,16 @@ def _attend(
 ) -> tuple[Heads, Rows | None]:
     """Only the text's weights are explicit, because only they yield rows."""
     video = attention.causal(decoder, query[:, :prefix], key[:, :prefix], value[:, :prefix])
-    text, rows = attention.in_blocks(query[:, prefix:], key, value, segments, shows, remat=decoder.remat)
+    text, rows = attention.in_blocks(
+        query[:, prefix:], key, value, segments, shows, remat=decoder.remat, revise=revise
+    )
     return jnp.concatenate([video, text], axis=1), rows
+
+
+def _flat_below(
+    threshold: float, shows: Float[Array, "batch tokens bins"], rows: Rows, weights: Weights
+) -> Rows:
+    """Evens out a row in which no video token passes. TCAS skips a flat row, and its head keeps its rank."""
+    on_video = shows[:, None, None, : weights.shape[-1]].any(-1)
+    passes = ((weights > threshold) & on_video).any(-1, keepdims=True)
+    return jnp.where(passes, rows, rows.sum(-1, keepdims=True) / shows.any(1).sum(-1)[:, None, None, None])

@@ -37,14 +37,18 @@ _logger = logging.getLogger(__name__)
 def tuning_task(recipe: TuningRecipe, out: Path) -> Task:
     """Checks the data, creates the run folder `out` or checks that it can resume, and encodes the videos."""
     data, name = recipe.data.absolute(), recipe.model.name
-    eyes = VideoTokens(open_backbone(name), recipe.video, compute_dtype(recipe.model.precision))
-    splits = read_pair_splits(data, lambda path: eyes.view(_video(path)).footage.duration, recipe.seed)
+    video_tokens = VideoTokens(open_backbone(name), recipe.video, compute_dtype(recipe.model.precision))
+    splits = read_pair_splits(
+        data, lambda path: video_tokens.view(_video(path)).footage.duration, recipe.seed
+    )
     videos = {video: _video(path) for video, path in sorted(splits.videos.items())}
-    examples = functools.partial(Examples, eyes, videos, text_tokens=data.text_tokens, seed=recipe.seed)
+    examples = functools.partial(
+        Examples, video_tokens, videos, text_tokens=data.text_tokens, seed=recipe.seed
+    )
     train, validation = examples(splits.train), examples(splits.validation) if splits.validation else None
 
     inputs = {
-        BASE_MODEL: eyes.backbone.fingerprint,
+        BASE_MODEL: video_tokens.backbone.fingerprint,
         "training pairs": digest(sorted(splits.train)),
         "validation pairs": digest(sorted(splits.validation)),
         "videos": digest([file_digest(splits.videos[video]) for video in videos]),
@@ -61,21 +65,23 @@ def tuning_task(recipe: TuningRecipe, out: Path) -> Task:
         "Tuning on %d pairs in %d examples of %d tokens for the video and %d of text; an epoch is %.1f steps",
         *(len(splits.train), len(train), *train.sizes[:2], len(train) / recipe.train.batch_size),
     )
-    _encode_all(eyes, list(videos.values()))
-    return task_on(recipe, eyes, train, validation)
+    _encode_all(video_tokens, list(videos.values()))
+    return task_on(recipe, video_tokens, train, validation)
 
 
-def task_on(recipe: TuningRecipe, eyes: VideoTokens, train: Examples, validation: Examples | None) -> Task:
+def task_on(
+    recipe: TuningRecipe, video_tokens: VideoTokens, train: Examples, validation: Examples | None
+) -> Task:
     """The task for examples from any source."""
-    backbone = eyes.backbone
-    decoder = adapted_decoder(backbone.decoder, recipe.lora, eyes.dtype, remat=recipe.model.remat)
+    backbone = video_tokens.backbone
+    decoder = adapted_decoder(backbone.decoder, recipe.lora, video_tokens.dtype, remat=recipe.model.remat)
     return Task(
         {"params": new_adapters(recipe.lora, backbone.decoder, recipe.seed).params},
         loss=functools.partial(tuning_loss, decoder, recipe.tcas),
         batches=functools.partial(train.batches, recipe.train.batch_size),
         validate=_validator(recipe, decoder, validation) if validation else None,
         goal="likelihood",
-        frozen={FROZEN: backbone.decoder_params(eyes.dtype)},
+        frozen={FROZEN: backbone.decoder_params(video_tokens.dtype)},
     )
 
 
@@ -100,15 +106,15 @@ def _validator(
     return validate
 
 
-def _encode_all(eyes: VideoTokens, videos: Sequence[Video]) -> None:
+def _encode_all(video_tokens: VideoTokens, videos: Sequence[Video]) -> None:
     """Each process starts on its own share, so that processes with a common cache divide the work."""
     ordered = dict.fromkeys([*hosts.my_share(videos), *videos])
-    pending = [video for video in ordered if not eyes.is_cached(video)]
+    pending = [video for video in ordered if not video_tokens.is_cached(video)]
     for done, video in enumerate(pending):
         if done % 100 == 0:
             _logger.info("Encoding videos into the cache: %d to go", len(pending) - done)
-        eyes(video)
-    eyes.release()
+        video_tokens(video)
+    video_tokens.release()
 
 
 def _video(path: Path) -> Video:

@@ -132,7 +132,9 @@ def test_a_prompt_past_the_context_is_refused_before_any_weight_is_read(tiny_qwe
 
 def test_an_answer_ends_at_the_context_limit_and_says_so(model, tiny_qwen, video, tmp_path, caplog):
     folder = shutil.copytree(tiny_qwen, tmp_path / "short")
-    prompt = len(model.backbone.prefix(model.eyes.view(video))) + len(model.backbone.chat.question("Why?"))
+    prompt = len(model.backbone.prefix(model.video_tokens.view(video))) + len(
+        model.backbone.chat.question("Why?")
+    )
     config = json.loads((folder / "config.json").read_text()) | {"max_position_embeddings": prompt + 1}
     (folder / "config.json").write_text(json.dumps(config))
     load_video_llm(folder).ask(video, ["Why?"])
@@ -164,7 +166,7 @@ def test_a_question_and_its_answer_are_routed_alike_and_no_other_is(model, video
     assert free.ids == plain.ids != early.ids
 
     openings = [chat.question(question) + early.ids[:count] for count in range(2, 6)]
-    penalty = span_penalties(model.eyes.view(video).spans, [Span(0, 1)] * 4)
+    penalty = span_penalties(model.video_tokens.view(video).spans, [Span(0, 1)] * 4)
     read = decoding.decode(model._context(video), openings, max_tokens=1, stops=chat.stops, penalty=penalty)
     assert [reply.ids[0] for reply in read] == early.ids[2:]
 
