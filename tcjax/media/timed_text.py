@@ -1,4 +1,7 @@
-"""Text with times: SRT and WebVTT in and out, and chapter lists out."""
+"""Text with times: SRT and WebVTT in and out, and chapter lists out.
+
+pysubs2 would fold a cue with damaged times into its neighbour, and read a user's braces as styling.
+"""
 
 import html
 import itertools

@@ -2,10 +2,33 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
+
+from tcjax.settings import check_range
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class MethodSettings:
+    """What both grounders' losses need of the published methods. A subclass adds each term's weight."""
+
+    gamma: float = 0.5
+    """Soft-DTW's smoothness."""
+    bridge_margin: float = 0.2
+    tcas_heads: int = 32
+    """How many heads are sharpened; all of them, if there are fewer."""
+    tcas_threshold: float = 0.1
+    tcas_margin: float = 0.2
+    tcas_bins: int = 8
+    """Attention is summed into this many stretches of the video, or it would never reach the threshold."""
+
+    def __post_init__(self) -> None:
+        check_range(self, *(field.name for field in dataclasses.fields(self)))
+        check_range(self, "gamma", low=1e-4)
+        check_range(self, "tcas_heads", low=1)
+        check_range(self, "tcas_bins", low=2)
 
 
 class Term(NamedTuple):
@@ -16,13 +39,12 @@ class Term(NamedTuple):
 
     def mean(self) -> Float[Array, ""]:
         counts = self.counts.astype(jnp.float32)
-        return jnp.where(counts > 0, self.values.astype(jnp.float32) * counts, 0).sum() / counts.sum().clip(
-            1e-6
-        )
+        total = jnp.where(counts > 0, self.values.astype(jnp.float32) * counts, 0).sum()
+        return total / counts.sum().clip(1e-6)
 
 
 def weighted_sum(
-    terms: Mapping[str, Term], config: Any
+    terms: Mapping[str, Term], config: MethodSettings
 ) -> tuple[Float[Array, ""], dict[str, Float[Array, ""]]]:
     """The sum of each `loss/NAME` times `config.NAME`, and the mean of each `…/NAME` that has a weight."""
     weights = {f"loss/{name}": weight for name, weight in dataclasses.asdict(config).items()}

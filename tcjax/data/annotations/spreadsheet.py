@@ -75,6 +75,8 @@ def read_sheets(
 ) -> list[Sheet]:
     """Reads the tables whose header is the first row that names every `needed` column.
 
+    The separator is the one that yields such a row. A sniffer would be misled by the commas in sentences.
+
     Args:
         plain: The columns of a table without a header, which is recognised by a time in its second cell.
     """

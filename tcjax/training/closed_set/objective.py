@@ -17,8 +17,7 @@ from tcjax.models.closed_set.relevance import Clips
 from tcjax.models.closed_set.span_head import STRIDES_PER_SPAN, Proposals
 from tcjax.models.closed_set.span_reader import Reading
 from tcjax.models.layers.clips import MASKED, cells, overlap, span_iou, unit
-from tcjax.settings import check_range
-from tcjax.training.terms import Term, weighted_sum
+from tcjax.training.terms import MethodSettings, Term, weighted_sum
 
 FOLDS = "folds"  # the collection of the prototypes that were fitted without each fold of the videos
 
@@ -29,7 +28,7 @@ _LEAST_EVENT_CLIPS = 4  # a shorter event's cross-entropy is averaged as if it w
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class LossConfig:
+class LossConfig(MethodSettings):
     """The weight of each term, where 0 switches it off, and the methods' own settings."""
 
     relevance: float = 1.0
@@ -50,22 +49,6 @@ class LossConfig:
     """TCP's baseline: InfoNCE between events and sentences across the batch."""
     tcas: float = 0.5
     """Attention sharpening in the text-to-video heads."""
-
-    gamma: float = 0.5
-    """Soft-DTW's smoothness."""
-    bridge_margin: float = 0.2
-    tcas_heads: int = 32
-    """How many heads are sharpened; all of them, if there are fewer."""
-    tcas_threshold: float = 0.1
-    tcas_margin: float = 0.2
-    tcas_bins: int = 8
-    """Attention is summed into this many stretches of the video, or it would never reach the threshold."""
-
-    def __post_init__(self) -> None:
-        check_range(self, *(field.name for field in dataclasses.fields(self)))
-        check_range(self, "gamma", low=1e-4)
-        check_range(self, "tcas_heads", low=1)
-        check_range(self, "tcas_bins", low=2)
 
 
 def grounder_loss(

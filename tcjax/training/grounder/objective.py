@@ -15,16 +15,15 @@ from tcjax.models.grounder.model import Grounder, Inputs, Outputs
 from tcjax.models.grounder.segments import matrix_size, with_background
 from tcjax.models.grounder.spans import candidates
 from tcjax.models.layers.clips import MASKED, overlap, span_iou, unit
-from tcjax.settings import check_range
 from tcjax.training.grounder.fitting import without_video
-from tcjax.training.terms import Term, weighted_sum
+from tcjax.training.terms import MethodSettings, Term, weighted_sum
 
 _IOU_TEMPERATURE = 0.08  # of the target over the candidate spans
 _BRIDGE_EVENTS = 4  # as in TCP, whose margin is set for index times 0 to 3
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class LossConfig:
+class LossConfig(MethodSettings):
     """The weight of each term, where 0 switches it off, and the methods' own settings."""
 
     span: float = 1.0
@@ -43,22 +42,6 @@ class LossConfig:
     """The Brownian-bridge hinge on the sentences, and on the clips that they are aligned with."""
     tcas: float = 0.0
     """Attention sharpening in the text-to-video heads."""
-
-    gamma: float = 0.5
-    """Soft-DTW's smoothness."""
-    bridge_margin: float = 0.2
-    tcas_heads: int = 32
-    """How many heads are sharpened; all of them, if there are fewer."""
-    tcas_threshold: float = 0.1
-    tcas_margin: float = 0.2
-    tcas_bins: int = 8
-    """Attention is summed into this many stretches of the video, or it would never reach the threshold."""
-
-    def __post_init__(self) -> None:
-        check_range(self, *(field.name for field in dataclasses.fields(self)))
-        check_range(self, "gamma", low=1e-4)
-        check_range(self, "tcas_heads", low=1)
-        check_range(self, "tcas_bins", low=2)
 
 
 def grounder_loss(
