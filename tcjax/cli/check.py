@@ -58,7 +58,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     features = Features(feature_paths, clip_seconds=options.clip_seconds) if feature_paths else None
     findings += audit(splits, features)
 
-    print_document(Document(_heading(features), [_summary(splits)] if splits else [], list(_notes(findings))))
+    notes = [*_notes(findings), *_unread(options.paths, known=[*paths, *feature_paths])]
+    print_document(Document(_heading(features), [_summary(splits)] if splits else [], notes))
     if options.json:
         report = {"findings": [dataclasses.asdict(finding) for finding in findings]}
         files.write_text(options.json, [json.dumps(report, indent=2), "\n"])
@@ -76,6 +77,13 @@ def _annotation_files(path: Path, durations: Sequence[Path]) -> list[Path]:
     if not (found := [file for file in found if not _is_report(file)]):
         raise InputError(f"{path}: no annotation files ({', '.join(data_folder.SUFFIXES)}) in this folder")
     return found
+
+
+def _unread(paths: Sequence[Path], known: Sequence[Path]) -> Iterator[str]:
+    for folder in filter(Path.is_dir, paths):
+        for file in data_folder.of_other_kinds(folder):
+            if file not in known:
+                yield f"Not read: {file}; annotation files end in {', '.join(data_folder.SUFFIXES)}"
 
 
 def _is_report(path: Path) -> bool:

@@ -24,7 +24,7 @@ _SPLITS = {TRAIN, VALIDATION, TEST}
 
 
 def words(file: Path) -> set[str]:
-    """Those of its name, with one spelling for each split. Of `FILE#SPLIT`, the split."""
+    """The words in a file's name, with one spelling for each split. `FILE#SPLIT` gives only the split."""
     split = file.suffix.partition("#")[2]
     return set(map(split_name, re.findall("[a-z]+", (split or file.stem).lower())))
 
@@ -34,7 +34,7 @@ def is_con(file: Path) -> bool:
 
 
 def annotation_files(root: Path) -> list[Path]:
-    """Without the lists of ids, durations, subtitles and predictions that are named for the splits too."""
+    """The files that may hold queries. Lists of ids, durations, subtitles and predictions are left out."""
     found = [file for file in _files(root) if not _is_companion(file)]
     main = [file for file in found if not words(file) & _SECONDARY]
     covered = {word for file in main for word in words(file)} & _SPLITS
@@ -44,6 +44,12 @@ def annotation_files(root: Path) -> list[Path]:
 def named(root: Path, split: str, *, con: bool = False) -> list[Path]:
     """The annotation files that are named for a split, and that are or are not marked as CON's."""
     return [file for file in annotation_files(root) if split in words(file) and is_con(file) == con]
+
+
+def of_other_kinds(root: Path) -> list[Path]:
+    """The files in a local folder that are named for a split, but lack an annotation file's suffix."""
+    found = (file for file in sorted(root.glob("[!.~]*")) if file.is_file() and words(file) & _SPLITS)
+    return [file for file in found if file.suffix.lower() not in SUFFIXES]
 
 
 def duration_files(root: Path) -> list[Path]:
@@ -71,7 +77,7 @@ def _is_companion(file: Path) -> bool:
 
 
 def _files(root: Path) -> list[Path]:
-    """Those of the root or, if none of them is named for a split, of its `data/` or `annotations/`."""
+    """The files in `root` or, if none is named for a split, those in its `data/` or `annotations/`."""
     with storage_errors(root):
         folders = [root, *(root / name for name in _SUBFOLDERS if located(root / name).is_dir())]
         listings = [sorted(folder / entry.name for entry in located(folder).iterdir()) for folder in folders]

@@ -90,20 +90,20 @@ def flag(value: Any) -> bool:
     return value
 
 
-def number(value: Any) -> float:
+def number(value: Any, or_else: str = "") -> float:
     """A finite number, quoted or not."""
     try:
         if not isinstance(value, bool) and abs(result := float(value)) <= MAX_MAGNITUDE:
             return result
     except (TypeError, ValueError, OverflowError):
         pass
-    raise InputError(f"expected a finite number within ±{MAX_MAGNITUDE:.0e}, found {quote(value)}")
+    raise InputError(f"expected a finite number within ±{MAX_MAGNITUDE:.0e}{or_else}, found {quote(value)}")
 
 
 def seconds(value: Any) -> float:
     """A number, or a clock time such as "1:05"."""
     clock = parse_clock(value.strip()) if isinstance(value, str) else None
-    return number(value) if clock is None else clock
+    return number(value, " or a time such as 1:05.5") if clock is None else clock
 
 
 def positive(value: Any) -> float:

@@ -158,6 +158,9 @@ def _notes(result: Result, model: str) -> Iterator[str]:
     if "any_alike" in result.baselines:
         yield "Videos that share half of their sentences are alike, and Alike@1 accepts any of them."
         yield "Any alike is a perfect model of the topic alone: it ranks those videos first, at random."
+    if len(result.con_details) > 1:
+        yield "R-Ground rewords the sentence, and S-Ground moves the event."
+        yield "H-Verify asks whether the event happens in the model's span, and C-Verify about its parts."
     if "con/shifted_disjoint/relative" in result.scores:
         yield "S-disjoint is S-Ground on the shifts that do not overlap the original."
     if (ground := result.scores.get("con/ground")) is not None:

@@ -29,6 +29,13 @@ def test_a_sound_data_set_passes_twice(root, capsys):
     assert "No faults found." in capsys.readouterr().out
 
 
+def test_a_split_in_a_file_of_another_kind_is_named(root, capsys):
+    (root / "test.ods").write_bytes(b"PK")
+    assert check(root) == (0, {})
+    [line] = [line for line in capsys.readouterr().out.splitlines() if line.startswith("Not read")]
+    assert "test.ods" in line
+
+
 def test_every_fault_in_the_features_is_found_in_one_pass(root):
     (root / "features" / "a.npy").write_bytes(b"cut short")
     np.save(root / "features" / "c.npy", np.full((30, 4), np.nan))

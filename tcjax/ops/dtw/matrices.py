@@ -32,6 +32,8 @@ def soft_dtw(
     the logarithm of the number of paths. For something that is 0 between equal sequences, use
     `soft_dtw_divergence`. Derivatives of any order work, in either mode, in `cost` and in `gamma`.
 
+    The recursion is written plainly in `partition._textbook`, and for speed in `scan.forward`.
+
     Args:
         cost: [..., n, m]. A cost of +∞ closes its cell. Sums are taken in float32 at least.
         gamma: The smoothness, positive. As it nears 0 the value nears that of plain DTW.

@@ -1,6 +1,7 @@
 """The forward and backward sweeps as `lax.scan`s over anti-diagonals, which run on any device.
 
-Both update their table in place, so a step moves no more memory than its own diagonals.
+Both update their table in place, so a step moves no more memory than its own diagonals. `layout` defines a
+table's slots and lanes. Z is exp(-R / γ), which overflows a float, so it is held as one of the `codes`.
 """
 
 from typing import NamedTuple

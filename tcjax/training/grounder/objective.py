@@ -19,6 +19,8 @@ from tcjax.training.grounder.fitting import without_video
 from tcjax.training.terms import MethodSettings, Term, weighted_sum
 
 _IOU_TEMPERATURE = 0.08  # of the target over the candidate spans
+_DISJOINT_PENALTY = 1e3  # takes a candidate that misses the event out of that target
+_EVENT_CLIPS = 8.0  # a rule of thumb: relevance is averaged over the geometric mean of this and all clips
 _BRIDGE_EVENTS = 4  # as in TCP, whose margin is set for index times 0 to 3
 
 
@@ -52,7 +54,7 @@ def grounder_loss(
     def one_video(example: Any, key: Array) -> tuple[dict[str, Term], tuple[Array, Array]]:
         inputs = Inputs(*(getattr(example, name) for name in Inputs._fields))
         keys = dict(zip(("noise", "dropout"), jax.random.split(key), strict=True))
-        own = without_video(variables, example.video)
+        own = without_video(variables, example.video)  # or the towers would know it by heart
         out: Any = grounder.apply(
             own, inputs._replace(tokens=inputs.tokens.astype("f")), train=True, rngs=keys
         )
@@ -73,7 +75,8 @@ def _task_terms(out: Outputs, example: Any) -> dict[str, Term]:
     labelled, mask = timed | example.absent, example.mask[None]
     iou = span_iou(example.spans[:, None, None], jnp.asarray(candidates(mask.shape[1]), jnp.float32)[None])
     fits = out.proposed.log_probs > MASKED / 2
-    target = jax.nn.softmax(jnp.where(fits, iou / _IOU_TEMPERATURE - 1e3 * (iou == 0), MASKED), axis=(1, 2))
+    merit = iou / _IOU_TEMPERATURE - _DISJOINT_PENALTY * (iou == 0)
+    target = jax.nn.softmax(jnp.where(fits, merit, MASKED), axis=(1, 2))
     size = example.inside.sum(-1)
 
     def span_loss(spans: Spans) -> Float[Array, " n"]:
@@ -81,14 +84,14 @@ def _task_terms(out: Outputs, example: Any) -> dict[str, Term]:
 
     def relevance_loss(spans: Spans) -> Float[Array, " n"]:
         each = optax.sigmoid_binary_cross_entropy(spans.relevance, example.inside)
-        return each.sum(-1, where=mask) / jnp.sqrt(mask.sum() * 8.0)
+        return each.sum(-1, where=mask) / jnp.sqrt(mask.sum() * _EVENT_CLIPS)
 
-    # A question's span may be the true one, so what the routed blocks find for it is not trained.
+    # A yes/no question is routed to its span, which may give the answer away: its routed spans get no loss.
     stages = out.proposed, out.found
     where = optax.softmax_cross_entropy(
         jnp.where(mask, out.match.relevance, MASKED), example.inside / size[:, None].clip(1e-6)
     )
-    # There are fewer absent sentences than present ones, and both answers should be as likely beforehand.
+    # The present sentences together weigh about as much as the absent ones, which are fewer.
     balance = jnp.where(example.absent, 1, 0.5 / (len(timed) - 1)) * labelled
     return {
         "loss/span": Term(jnp.stack([span_loss(s) for s in stages]), jnp.stack([timed, timed & ~asked])),
