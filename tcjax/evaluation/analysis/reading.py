@@ -19,15 +19,22 @@ from tcjax.io import fields, files
 from tcjax.timeline import Attention, Grounding, Moment, Question, Verdict, Video
 from tcjax.timeline.curves import curve_moments
 
-EMPTY_QUERY = "something"
-"""It has a token to attend from, and says nothing. What it draws is the video's own pull on each head."""
+EMPTY_QUERIES = (
+    "something",
+    "a video",
+    "a person is doing something",
+    "someone is talking about something in a place",
+)
+"""They say next to nothing, so what they draw on average is the video's own pull on each head."""
 HEADS = 6
 """How many heads are chosen."""
+
+Gains = Float[np.ndarray, "layers heads times"]
 
 _VERSION_KEY, _VERSION = "tcjax_heads", 1
 _MOMENTS = 10
 # Attention piles up on an event's first frames, so it is compared by its square root, and a span reaches
-# down almost to the mean. Both, and `HEADS`, are from SmolVLM2 on the tuning half of the joined clips.
+# down almost to the mean. These choices and those above are from SmolVLM2 on joined tuning clips.
 _LEVEL = 0.1
 
 
@@ -73,8 +80,8 @@ class AttentionReader:
     choice: HeadChoice | None = None
 
     def ground(self, video: Video, sentences: Sequence[str]) -> list[Grounding]:
-        *attentions, empty = _with_empty(self.model, video, sentences)
-        return [Grounding(_moments(self._curve(own, empty), own.times)) for own in attentions]
+        found = _with_gains(self.model, video, sentences)
+        return [Grounding(_moments(self._curve(own, gains), own.times)) for own, gains in found]
 
     def verify(self, video: Video, questions: Sequence[Question]) -> Sequence[Verdict]:
         return self.model.verify(video, questions)
@@ -84,8 +91,7 @@ class AttentionReader:
         heads = json.dumps(self.choice and self.choice.heads, separators=(",", ":"))
         return f"{getattr(self.model, 'fingerprint', '')} attention:{heads}"
 
-    def _curve(self, attention: Attention, empty: Attention) -> Float[np.ndarray, " times"]:
-        gains = _gains(attention, empty)
+    def _curve(self, attention: Attention, gains: Gains) -> Float[np.ndarray, " times"]:
         if self.choice is None:
             return gains[measures.key_heads(measures.cross_modal_scores(attention.weights))].mean(0)
         if gains.shape[:2] != self.choice.shape:
@@ -97,30 +103,29 @@ class AttentionReader:
 
 
 def choose_heads(model: Any, labelled: Iterable[tuple[Video, Sequence[Query]]]) -> HeadChoice:
-    """The heads in which a sentence draws the most attention into its true span, beyond the empty query's."""
+    """The heads in which a sentence draws the most attention into its true span, beyond an empty query's."""
     inside = []
     for video, queries in labelled:
         queries = [query for query in queries if query.windows and not query.is_reversed]
-        *attentions, empty = _with_empty(model, video, [query.sentence for query in queries])
-        for query, own in zip(queries, attentions, strict=True):
+        found = _with_gains(model, video, [query.sentence for query in queries])
+        for query, (own, gains) in zip(queries, found, strict=True):
             covered = measures.coverage(own.times, query.windows)
-            inside.append(_gains(own, empty) @ (covered - covered.mean()))
+            inside.append(gains @ (covered - covered.mean()))
     means = np.mean(inside, axis=0)
     best = sorted(np.ndindex(means.shape), key=lambda place: -means[place])
     return HeadChoice(means.shape, tuple(best[:HEADS]))
 
 
-def _with_empty(model: Any, video: Video, sentences: Sequence[str]) -> list[Attention]:
-    results = model.attend(video, [*sentences, EMPTY_QUERY])
+def _with_gains(model: Any, video: Video, sentences: Sequence[str]) -> list[tuple[Attention, Gains]]:
+    """Each sentence's attention, and how far it exceeds the empty queries': 0 if a head ignores the video."""
+    asked = [*sentences, *EMPTY_QUERIES]
+    results = model.attend(video, asked)
     with fields.at(f"video {fields.quote(video.id)}: the model's `attend`"):
-        asking.check_results(results, Attention, len(sentences) + 1)
-        return [checked_attention(result.weights, result.times) for result in results]
-
-
-def _gains(attention: Attention, empty: Attention) -> Float[np.ndarray, "layers heads times"]:
-    """0 in a head that ignores the video."""
-    own, anyway = (np.sqrt(measures.over_time(each.weights)) for each in (attention, empty))
-    return np.nan_to_num(own - anyway)
+        asking.check_results(results, Attention, len(asked))
+        attentions = [checked_attention(result.weights, result.times) for result in results]
+    roots = np.sqrt([measures.over_time(each.weights) for each in attentions])
+    own, empty = np.split(roots, [len(sentences)])
+    return list(zip(attentions, np.nan_to_num(own - empty.mean(0)), strict=False))
 
 
 def _moments(curve: Float[np.ndarray, " times"], times: Float[np.ndarray, "times 2"]) -> list[Moment]:
