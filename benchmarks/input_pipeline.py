@@ -11,7 +11,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from tcjax.runtime import use_compilation_cache
+from tcjax.runtime import keep_freed_memory, use_compilation_cache
 from tcjax.training.recipe import read_recipe
 
 BATCH_SIZE = 32
@@ -21,12 +21,14 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--data-root", type=Path, required=True)
     parser.add_argument("--recipe", type=Path, default=Path("cooking"))
+    parser.add_argument("--clip-seconds", type=float, default=2.0)
     parser.add_argument("--workers", type=int, nargs="+", default=[0, os.cpu_count()], help="0 is no process")
     options = parser.parse_args(argv)
+    keep_freed_memory()
     use_compilation_cache()
 
     recipe = read_recipe(options.recipe)
-    data = dataclasses.replace(recipe.data, root=options.data_root)
+    data = dataclasses.replace(recipe.data, root=options.data_root, clip_seconds=options.clip_seconds)
     train = dataclasses.replace(recipe.train, batch_size=BATCH_SIZE)
     with tempfile.TemporaryDirectory() as folder:
         task = dataclasses.replace(recipe, data=data, train=train).prepare(Path(folder))

@@ -22,7 +22,7 @@ from tcjax.evaluation.video_folder import VideoFolder
 from tcjax.io import files, overwrites
 from tcjax.io.digests import digest, file_digest
 from tcjax.io.fields import Record
-from tcjax.runtime import use_compilation_cache
+from tcjax.runtime import keep_freed_memory, use_compilation_cache
 from tcjax.timeline import Model
 
 if TYPE_CHECKING:
@@ -96,6 +96,7 @@ def open_subject(
 def _loaded(options: argparse.Namespace, annotations: Annotations | None) -> Subject:
     from tcjax.loading import load
 
+    keep_freed_memory()
     use_compilation_cache()
     # With --features, --clip-seconds describes those files, and may differ from what a run trained on.
     clip_seconds = options.clip_seconds if options.videos else None

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -84,14 +84,19 @@ def ask(
     found = iter(ground(model, video, sentences, relevance=relevance))
     predictions = [Prediction(next(found)) for _ in queries]
     checks: list[dict[Check, list[Question]]] = [{} for _ in queries]
+    shifts = []
     for index, (query, probe, prediction) in enumerate(zip(queries, probes, predictions, strict=True)):
         rephrased = list(itertools.islice(found, len(probe.rephrasings)))
         if query.probes and is_probed(query, prediction.grounding, duration):
             prediction.rephrased = rephrased
             checks[index] = _questions(query, best_span(prediction.grounding), seed)
             if probe.shifted:
-                shifted = moved(video, clipped(query.windows[0], duration), probe.shifted)
-                [prediction.shifted] = ground(model, shifted, [query.sentence])
+                shifts.append(
+                    (prediction, clipped(query.windows[0], duration), probe.shifted, query.sentence)
+                )
+    copies = ((moved(video, event, target), sentence) for _, event, target, sentence in shifts)
+    for (prediction, *_), grounding in zip(shifts, _ground_each(model, copies), strict=True):
+        prediction.shifted = grounding
 
     orders = order_questions(queries) if order else [{} for _ in queries]
     asked = [question for kinds in checks for group in kinds.values() for question in group]
@@ -120,6 +125,13 @@ def ground(
             for sentence, result in zip(distinct, results, strict=True)
         }
     return [found[sentence] for sentence in sentences]
+
+
+def _ground_each(model: Model, asked: Iterable[tuple[Video, str]]) -> list[Grounding]:
+    """In one call if the model's own class offers that: a wrapper may forward it, but change `ground`."""
+    if ground_each := getattr(type(model), "ground_each", None):
+        return [Grounding(plain_moments(found)) for found in ground_each(model, asked)]
+    return [found for video, sentence in asked for found in ground(model, video, [sentence])]
 
 
 def verify(model: Model, video: Video, questions: Sequence[Question]) -> dict[Question, Verdict]:

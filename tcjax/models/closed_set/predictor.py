@@ -1,7 +1,7 @@
 """A trained grounder behind the model protocol: text and seconds in, text and seconds out."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import flax.linen as nn
@@ -20,7 +20,7 @@ from tcjax.models.closed_set.relevance import Clips
 from tcjax.models.closed_set.rewording import as_reference
 from tcjax.models.closed_set.span_head import mbr_decode
 from tcjax.models.closed_set.word_check import WordCheck
-from tcjax.models.compiling import jit_model, padded_length
+from tcjax.models.compiling import Call, each_row, jit_model, padded_length
 from tcjax.timeline import (
     Attention,
     Grounding,
@@ -34,7 +34,8 @@ from tcjax.timeline import (
     iou,
 )
 
-_SENTENCES_PER_CALL = 8
+# Each further shape takes as long to trace as a hundred calls, and longer to compile.
+_SENTENCES_PER_CALL, _LEAST_CLIPS, _LEAST_TOKENS = 4, 64, 64
 _MOMENTS = 10
 _DUPLICATE_IOU = 0.8  # a span that overlaps a better one by this much is suppressed
 _QUALITY_POWER = 0.5  # of the reader's estimate of a span's IoU, in the span's score
@@ -64,7 +65,11 @@ class Predictor:
 
     def ground(self, video: Video, sentences: Sequence[str]) -> list[Grounding]:
         """Up to ten ranked spans for each sentence, and for each row the probability that it shows it."""
-        return self._groundings(video, sentences, None)
+        return _groundings(self._ground_calls(video, sentences))
+
+    def ground_each(self, asked: Iterable[tuple[Video, str]]) -> list[Grounding]:
+        """`ground` for one sentence in each of many videos, without waiting for the device after each."""
+        return _groundings(call for video, text in asked for call in self._ground_calls(video, [text]))
 
     def verify(self, video: Video, questions: Sequence[Question]) -> list[Verdict]:
         """A negation flips the answer, and a question of order is answered by grounding both events."""
@@ -74,12 +79,11 @@ class Predictor:
     def relevance(self, video: Video, sentences: Sequence[str]) -> Float[np.ndarray, "sentences rows"]:
         """The curves that `ground` gives, without the work of finding spans."""
         clips, rows = self._encode_video(video), len(np.asarray(video.features))
-        curves = [np.empty((0, rows), np.float32)]
-        for _, tokens, mask in self._chunks(sentences):
-            curves.append(
-                np.asarray(_relevance(self._grounder, self._variables, clips, tokens, mask))[:, :rows]
-            )
-        return np.concatenate(curves)[: len(sentences)]
+        calls = (
+            (sentences[chunk], [_relevance(self._grounder, self._variables, clips, tokens, mask)])
+            for chunk, tokens, mask in self._chunks(sentences)
+        )
+        return np.array([curve[:rows] for _, curve in each_row(calls)], np.float32).reshape(-1, rows)
 
     def align(self, video: Video, steps: Sequence[str]) -> list[Grounding]:
         """One span for each step, in order, with background between them. A skipped step is not `present`.
@@ -123,24 +127,19 @@ class Predictor:
         """`ground`, with one intervention for each sentence. It is for analysis, and never for scoring."""
         if len(interventions) != len(sentences):
             raise ValueError(f"got {len(interventions)} interventions for {len(sentences)} sentences")
-        return self._groundings(video, sentences, interventions)
+        return _groundings(self._ground_calls(video, sentences, interventions))
 
-    def _groundings(
-        self, video: Video, sentences: Sequence[str], interventions: Sequence[Intervention] | None
-    ) -> list[Grounding]:
-        clips, rows = self._encode_video(video), len(np.asarray(video.features))
-        groundings = []
+    def _ground_calls(
+        self, video: Video, sentences: Sequence[str], interventions: Sequence[Intervention] = ()
+    ) -> Iterator[Call]:
+        clips = self._encode_video(video)
         for chunk, tokens, mask in self._chunks(sentences):
             redirect = None
             if interventions:
                 shape = len(tokens), self._grounder.config.heads, len(clips.mask)
                 redirect = padded_redirection(interventions[chunk], video, *shape)
-            found = jax.device_get(_ground(self._grounder, self._variables, clips, tokens, mask, redirect))
-            for _, spans, scores, happens, relevance in zip(sentences[chunk], *found, strict=False):
-                seconds = _in_seconds(spans, video)
-                chance = _presence(happens[scores.argmax()], relevance[:rows])
-                groundings.append(Grounding(_ranked(seconds, scores), relevance[:rows], probability=chance))
-        return groundings
+            found = _ground(self._grounder, self._variables, clips, tokens, mask, redirect)
+            yield [video] * len(sentences[chunk]), found
 
     def _happens(
         self,
@@ -149,21 +148,22 @@ class Predictor:
         texts: Sequence[str],
         spans: Sequence[Sequence[float]],
     ) -> list[float]:
-        clips, chances = self._encode_video(video), []
+        if not texts:
+            return []
+        clips, calls = self._encode_video(video), []
         for chunk, tokens, mask in self._chunks(texts, verbatim=True):
-            block, count = np.zeros((len(tokens), 2), np.float32), len(texts[chunk])
-            block[:count] = np.clip(spans[chunk], 0, video.duration) / video.row_seconds
-            found = _verify(self._grounder, self._variables, clips, tokens, mask, block)
-            happens, seen = (np.asarray(values, np.float64)[:count] for values in found)
-            if self._words:
-                chances += self._words.chances(texts[chunk], are_questions[chunk], happens, seen).tolist()
-            else:
-                chances += sigmoid(happens).tolist()
-        return chances
+            block = np.zeros((len(tokens), 2), np.float32)
+            block[: len(texts[chunk])] = np.clip(spans[chunk], 0, video.duration) / video.row_seconds
+            calls.append((texts[chunk], _verify(self._grounder, self._variables, clips, tokens, mask, block)))
+        _, *found = zip(*each_row(calls), strict=True)
+        happens, seen = (np.array(values, np.float64) for values in found)
+        if self._words:
+            return self._words.chances(texts, are_questions, happens, seen).tolist()
+        return sigmoid(happens).tolist()
 
     def _encode_video(self, video: Video) -> Clips:
         rows = checked_rows(video, self._width)
-        features, mask = pad_rows([rows], 1, padded_length(len(rows), 64))
+        features, mask = pad_rows([rows], 1, padded_length(len(rows), _LEAST_CLIPS))
         return _encode_video(self._grounder, self._variables, features[0], mask[0])
 
     def _chunks(
@@ -176,11 +176,21 @@ class Predictor:
             tokens = [
                 as_reference(rows, self._references, self._grounder.config.rewording) for rows in tokens
             ]
-        length = padded_length(max(map(len, tokens), default=1), 32)
-        size = 1 if len(tokens) == 1 else _SENTENCES_PER_CALL  # CON grounds one on each shifted video
-        for start in range(0, len(tokens), size):
-            chunk = slice(start, start + size)
-            yield chunk, *pad_rows(tokens[chunk], size, length)
+        length = padded_length(max(map(len, tokens), default=1), _LEAST_TOKENS)
+        for start in range(0, len(tokens), _SENTENCES_PER_CALL):
+            chunk = slice(start, start + _SENTENCES_PER_CALL)
+            yield chunk, *pad_rows(tokens[chunk], _SENTENCES_PER_CALL, length)
+
+
+def _groundings(calls: Iterable[Call]) -> list[Grounding]:
+    groundings = []
+    for video, spans, scores, happens, padded in each_row(calls):
+        relevance = padded[: len(video.features)]
+        chance = _presence(happens[scores.argmax()], relevance)
+        groundings.append(
+            Grounding(_ranked(_in_seconds(spans, video), scores), relevance, probability=chance)
+        )
+    return groundings
 
 
 def _in_seconds(spans: Float[np.ndarray, "moments 2"], video: Video) -> Float[np.ndarray, "moments 2"]:

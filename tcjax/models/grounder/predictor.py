@@ -1,7 +1,7 @@
 """A trained grounder behind the model protocol: text and seconds in, text and seconds out."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +11,7 @@ from jaxtyping import Float
 
 from tcjax.data.grounding.example import Encoder, pad_rows
 from tcjax.models.answering import checked_rows, row_edges, sigmoid, verdicts
-from tcjax.models.compiling import jit_model, padded_length
+from tcjax.models.compiling import Call, each_row, jit_model, padded_length
 from tcjax.models.grounder.decoding import ordered_spans, ranked_spans
 from tcjax.models.grounder.model import Grounder, Inputs
 from tcjax.models.grounder.spans import candidate_lengths
@@ -34,6 +34,7 @@ _SENTENCES_PER_CALL, _LEAST_STEPS, _LEAST_CLIPS = 4, 32, 64
 class _Reading(NamedTuple):
     """What the model gives for one sentence, without the padding."""
 
+    video: Video
     log_probs: Float[np.ndarray, "lengths clips"]
     relevance: Float[np.ndarray, " clips"]
     present: float
@@ -54,7 +55,12 @@ class Predictor:
 
     def ground(self, video: Video, sentences: Sequence[str]) -> list[Grounding]:
         """Up to ten ranked spans for each sentence, and for each row the probability that it shows it."""
-        return [_grounding(reading, video) for reading in self._read(video, sentences)]
+        return [_grounding(reading) for reading in self._read(video, sentences)]
+
+    def ground_each(self, asked: Iterable[tuple[Video, str]]) -> list[Grounding]:
+        """`ground` for one sentence in each of many videos, without waiting for the device after each."""
+        calls = (call for video, sentence in asked for call in self._calls(video, [sentence]))
+        return [_grounding(reading) for reading in _readings(calls)]
 
     def verify(self, video: Video, questions: Sequence[Question]) -> list[Verdict]:
         """Routes each question to its span. A negation flips the answer, and an order is two groundings."""
@@ -104,7 +110,7 @@ class Predictor:
         for change in interventions:
             if (found := (np.shape(change.heads), np.shape(change.target))) != wanted:
                 raise ValueError(f"expected heads and a target of the shapes {wanted}, got {found}")
-        return [_grounding(r, video) for r in self._read(video, sentences, interventions=interventions)]
+        return [_grounding(r) for r in self._read(video, sentences, interventions=interventions)]
 
     def _happens(self, video: Video, texts: Sequence[str], spans: Sequence[Span]) -> list[float]:
         rows = len(checked_rows(video, self._width))
@@ -113,7 +119,10 @@ class Predictor:
         asked[:, 1] = np.maximum(asked[:, 1], asked[:, 0] + 0.25)  # an instant is asked of its own row
         return [float(sigmoid(reading.happens)) for reading in self._read(video, texts, asked=asked)]
 
-    def _read(
+    def _read(self, video: Video, texts: Sequence[str], **options: Any) -> Iterator[_Reading]:
+        return _readings(self._calls(video, texts, **options))
+
+    def _calls(
         self,
         video: Video,
         texts: Sequence[str],
@@ -121,11 +130,11 @@ class Predictor:
         asked: Float[np.ndarray, "texts 2"] | None = None,
         in_order: bool = False,
         interventions: Sequence[Intervention] = (),
-    ) -> Iterator[_Reading]:
+    ) -> Iterator[Call]:
         if isinstance(texts, str):
             raise TypeError("pass a list of sentences, not one string")
         rows, tokens = checked_rows(video, self._width), self._encoder.encode(texts)
-        clips, lengths = len(rows), len(candidate_lengths(len(rows)))
+        clips = len(rows)
         (features,), (mask,) = pad_rows([rows], 1, padded_length(clips, _LEAST_CLIPS))
         seen = jax.device_put((features, mask, np.array([0, clips], np.float32)))
         size = padded_length(len(texts), _LEAST_STEPS) if in_order else _SENTENCES_PER_CALL
@@ -141,16 +150,22 @@ class Predictor:
         for start in range(0, len(texts), size):
             inputs = Inputs._make([*seen, block(tokens, start), block(asked, start), ordered])
             redirect = (block(shares, start), block(targets, start)) if interventions else None
-            results = jax.device_get(_run(self._grounder)(self._variables, inputs, redirect))
-            for _, table, curve, present, happens, attention in zip(texts[start:], *results, strict=False):
-                yield _Reading(
-                    table[:lengths, :clips], curve[:clips], present, happens, attention[..., :clips]
-                )
+            yield (
+                [video] * len(texts[start : start + size]),
+                _run(self._grounder)(self._variables, inputs, redirect),
+            )
 
 
-def _grounding(reading: _Reading, video: Video) -> Grounding:
+def _readings(calls: Iterable[Call]) -> Iterator[_Reading]:
+    for video, table, curve, present, happens, attention in each_row(calls):
+        clips = len(video.features)
+        table = table[: len(candidate_lengths(clips)), :clips]
+        yield _Reading(video, table, curve[:clips], present, happens, attention[..., :clips])
+
+
+def _grounding(reading: _Reading) -> Grounding:
     spans, scores = ranked_spans(reading.log_probs, _MOMENTS)
-    seconds = row_edges(video)[spans.astype(int)].tolist()
+    seconds = row_edges(reading.video)[spans.astype(int)].tolist()
     moments = [
         Moment(start, end, score) for (start, end), score in zip(seconds, scores.tolist(), strict=True)
     ]

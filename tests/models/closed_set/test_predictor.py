@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 
@@ -43,6 +44,16 @@ def test_an_answer_ignores_the_batch_and_the_padding(model, video, monkeypatch):
     for other in (among_seven, padded):
         np.testing.assert_allclose(other.moments[:3], alone.moments[:3], atol=1e-3)
         np.testing.assert_allclose(other.relevance, alone.relevance, atol=1e-5)
+
+
+def test_many_videos_and_many_sentences_each_take_one_fetch(model, video, monkeypatch):
+    asked = [(video.move_event(span, Span(0, span.length)), f"the {c} lamp") for c, span in LAMPS.items()]
+    expected = [model.ground(copy, [sentence])[0].moments for copy, sentence in asked]
+    fetches, fetch = [], jax.device_get
+    monkeypatch.setattr(jax, "device_get", lambda tree: fetches.append(tree) or fetch(tree))
+    assert [found.moments for found in model.model.ground_each(iter(asked))] == expected
+    assert len(model.ground(video, SENTENCES * 20)) == 60
+    assert len(fetches) == 2
 
 
 def test_the_answer_follows_a_moved_event(model, video):
