@@ -137,7 +137,7 @@ def _later(module: str, function: str, *arguments: object) -> Callable[[], None]
 def _steps(rehearse: bool, data_root: Path | None) -> dict[str, Callable[[], None]]:
     data = ["--data-root", str(data_root)] if data_root else []
     kernels = ["xla"] if rehearse else ["xla", "cudnn"]
-    networks = "decoding", "tuning", "image_tower", "generator"
+    networks = "decoding", "tuning", "video_tower", "image_tower", "generator"
     return {
         "dtw_parity": functools.partial(check_soft_dtw, rehearse),
         "dtw": functools.partial(time_soft_dtw, rehearse),

@@ -21,6 +21,7 @@ from tcjax.pretrained.backbone import text_positions
 from tcjax.pretrained.decoder.model import Decoder, DecoderConfig
 from tcjax.pretrained.kernels import fastest_kernel
 from tcjax.pretrained.qwen_vl.presets import PRESETS as QWEN
+from tcjax.pretrained.qwen_vl.vision import QwenVision
 from tcjax.pretrained.siglip.vision import ImageEmbedder, VisionConfig
 from tcjax.pretrained.wan.presets import PRESETS as WAN
 from tcjax.pretrained.wan.transformer import Routing, Text, Transformer
@@ -32,7 +33,7 @@ _SMALL = {"width": 256, "mlp_width": 64, "layers": 1, "heads": 2}  # for a rehea
 
 
 def decoding(rehearse: bool) -> None:
-    config, video, visual = _language_model(rehearse)
+    config, video, visual = _language_model("3B", rehearse)
     decoder = adapted_decoder(config, None, DTYPE)
     variables, theirs = {"params": _decoder_params(config)}, _qwen(config)
 
@@ -52,8 +53,9 @@ def decoding(rehearse: bool) -> None:
 
 
 def tuning(rehearse: bool) -> None:
-    config, video, visual = _language_model(rehearse)
-    lora, text = LoraConfig(), 4 * (QUESTION + ANSWER)
+    """One example of the recipe `charades_vtune`."""
+    config, video, visual = _language_model("7B", rehearse)
+    lora, text = LoraConfig(), 512
     tokens = Tokens.joined([video, Tokens.of_text([1] * text, len(visual), 1)])
     places = np.arange(len(tokens.ids) - 4 * ANSWER, len(tokens.ids)) - 1
     example = Batch(tokens, visual, places, np.ones_like(places), np.ones(len(places), np.float32))
@@ -88,6 +90,16 @@ def tuning(rehearse: bool) -> None:
 
         contenders["transformers with PEFT"] = on_torch(backward)
     compare(f"The adapters' gradient on {len(visual)} tokens of video and {text} of text", contenders)
+
+
+def video_tower(rehearse: bool) -> None:
+    """One batch of frames, at the size that `charades_vtune` takes them."""
+    _, config = QWEN["Qwen/Qwen2.5-VL-7B-Instruct"]
+    tower = QwenVision(dataclasses.replace(config, **_SMALL) if rehearse else config, DTYPE)
+    pixels = jnp.ones((2, 2, 56, 56, 3) if rehearse else (20, 2, 224, 448, 3))
+    variables = _drawn(jax.eval_shape(tower.init, jax.random.key(0), pixels[0]))
+    contenders = {"tcjax": compiled(jax.vmap(tower.apply, (None, 0)), variables, pixels)}
+    compare(f"Qwen2.5-VL's vision tower on {len(pixels)} pairs of frames", contenders)
 
 
 def image_tower(rehearse: bool) -> None:
@@ -144,10 +156,10 @@ def generator(rehearse: bool) -> None:
     compare(f"One pass of Wan's transformer over {frames} × {height} × {width} latents", contenders)
 
 
-def _language_model(rehearse: bool) -> tuple[DecoderConfig, Tokens, np.ndarray]:
-    """Qwen2.5-VL 3B, and a video of 32 timestamps as its prefix."""
-    config, _ = QWEN["Qwen/Qwen2.5-VL-3B-Instruct"]
-    config = dataclasses.replace(config, **_SMALL, vocabulary_size=64) if rehearse else config
+def _language_model(size: str, rehearse: bool) -> tuple[DecoderConfig, Tokens, np.ndarray]:
+    """Qwen2.5-VL, and a video of 32 timestamps as its prefix."""
+    config, _ = QWEN[f"Qwen/Qwen2.5-VL-{size}-Instruct"]
+    config = dataclasses.replace(config, **_SMALL, key_heads=2, vocabulary_size=64) if rehearse else config
     count = 32 if rehearse else 4096
     zeros = np.zeros(count, int)
     video = Tokens(zeros, text_positions(0, count), zeros, np.arange(count) * 32 // count)
