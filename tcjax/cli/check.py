@@ -20,7 +20,7 @@ from tcjax.data.annotations.times import Hints
 from tcjax.data.audit import Finding, audit
 from tcjax.data.features import Features
 from tcjax.errors import InputError
-from tcjax.io import files
+from tcjax.io import fields, files
 from tcjax.report.document import Document, Table, print_document
 
 _FEATURE_NAMES = ("features", "features.h5", "features.hdf5")
@@ -75,15 +75,15 @@ def _annotation_files(path: Path, durations: Sequence[Path]) -> list[Path]:
     taken = {file.resolve() for file in durations}
     found = [file for file in data_folder.annotation_files(path) if file.resolve() not in taken]
     if not (found := [file for file in found if not _is_report(file)]):
-        raise InputError(f"{path}: no annotation files ({', '.join(data_folder.SUFFIXES)}) in this folder")
+        problem = f"{path}: no annotation files ({', '.join(data_folder.SUFFIXES)}) in this folder"
+        raise InputError(". ".join([problem, *_unread([path])]))
     return found
 
 
-def _unread(paths: Sequence[Path], known: Sequence[Path]) -> Iterator[str]:
-    for folder in filter(Path.is_dir, paths):
-        for file in data_folder.of_other_kinds(folder):
-            if file not in known:
-                yield f"Not read: {file}; annotation files end in {', '.join(data_folder.SUFFIXES)}"
+def _unread(paths: Sequence[Path], known: Sequence[Path] = ()) -> Iterator[str]:
+    others = [file for path in paths if path.is_dir() for file in data_folder.of_other_kinds(path)]
+    if names := [file.name for file in others if file not in known]:
+        yield f"Not read, because of the suffix: {fields.some(names)}"
 
 
 def _is_report(path: Path) -> bool:

@@ -8,6 +8,7 @@ from pathlib import Path
 from tcjax.data.annotations import read_annotations, read_durations
 from tcjax.data.annotations.queries import TEST, TRAIN, VALIDATION, split_name
 from tcjax.errors import InputError
+from tcjax.io.fields import VIDEO_SUFFIXES
 from tcjax.io.storage import located, storage_errors
 
 TABLES = (".csv", ".tsv", ".xlsx")
@@ -47,9 +48,14 @@ def named(root: Path, split: str, *, con: bool = False) -> list[Path]:
 
 
 def of_other_kinds(root: Path) -> list[Path]:
-    """The files in a local folder that are named for a split, but lack an annotation file's suffix."""
-    found = (file for file in sorted(root.glob("[!.~]*")) if file.is_file() and words(file) & _SPLITS)
-    return [file for file in found if file.suffix.lower() not in SUFFIXES]
+    """The files in a local folder that are named for a split, but are neither annotations nor videos."""
+    found = sorted(file for folder in ("", *_SUBFOLDERS) for file in (root / folder).glob("[!.~]*"))
+    known = (*SUFFIXES, *VIDEO_SUFFIXES)
+    return [
+        file
+        for file in found
+        if file.is_file() and words(file) & _SPLITS and file.suffix.lower() not in known
+    ]
 
 
 def duration_files(root: Path) -> list[Path]:

@@ -95,7 +95,7 @@ def ask(
                     (prediction, clipped(query.windows[0], duration), probe.shifted, query.sentence)
                 )
     copies = ((moved(video, event, target), sentence) for _, event, target, sentence in shifts)
-    for (prediction, *_), grounding in zip(shifts, _ground_each(model, copies), strict=True):
+    for (prediction, *_), grounding in zip(shifts, _ground_across_videos(model, copies), strict=True):
         prediction.shifted = grounding
 
     orders = order_questions(queries) if order else [{} for _ in queries]
@@ -127,10 +127,10 @@ def ground(
     return [found[sentence] for sentence in sentences]
 
 
-def _ground_each(model: Model, asked: Iterable[tuple[Video, str]]) -> list[Grounding]:
-    """In one call if the model's own class offers that: a wrapper may forward it, but change `ground`."""
-    if ground_each := getattr(type(model), "ground_each", None):
-        return [Grounding(plain_moments(found)) for found in ground_each(model, asked)]
+def _ground_across_videos(model: Model, asked: Iterable[tuple[Video, str]]) -> list[Grounding]:
+    """In one call if the model's own class offers that. A wrapper or a subclass may have changed `ground`."""
+    if at_once := vars(type(model)).get("ground_across_videos"):
+        return [Grounding(plain_moments(found)) for found in at_once(model, asked)]
     return [found for video, sentence in asked for found in ground(model, video, [sentence])]
 
 

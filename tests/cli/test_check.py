@@ -35,6 +35,11 @@ def test_a_split_in_a_file_of_another_kind_is_named(root, capsys):
     [line] = [line for line in capsys.readouterr().out.splitlines() if line.startswith("Not read")]
     assert "test.ods" in line
 
+    (root / "other" / "annotations").mkdir(parents=True)
+    (root / "test.ods").rename(root / "other" / "annotations" / "test.ods")
+    assert main(["check", str(root / "other")]) == 2
+    assert "test.ods" in capsys.readouterr().err
+
 
 def test_every_fault_in_the_features_is_found_in_one_pass(root):
     (root / "features" / "a.npy").write_bytes(b"cut short")

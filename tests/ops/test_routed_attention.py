@@ -83,13 +83,15 @@ def test_result_and_gradients_match_a_dense_bias(rng, shape):
     assert_near(with_gradients(routed_attention, [query, *spoilt], routing), expected, 1e-5)
 
 
-def test_gradients_with_the_routing_held_fixed():
-    arrays, routing = inputs(TILED)
-    ours, expected = (
-        jax.jit(jax.grad(lambda xs, routing, f=f: jnp.sin(f(*xs, **routing)).sum()))(arrays, routing)
-        for f in (routed_attention, dense)
-    )
-    assert_near(ours, expected, 1e-5)
+def test_gradients_through_a_layer_with_fixed_segments_and_one_with_learned_ones():
+    (query, *rest), routing = inputs(TILED)
+
+    def loss(attention, query, segments):
+        first = attention(query, *rest, **routing)
+        return jnp.sin(attention(first, *rest, **routing | {"segments": segments})).sum()
+
+    gradient = jax.jit(jax.grad(loss, (1, 2)), static_argnums=0)
+    assert_near(*(gradient(f, query, routing["segments"]) for f in (routed_attention, dense)), 2e-5)
 
 
 def test_a_far_key_with_a_large_enough_logit_is_not_left_out():

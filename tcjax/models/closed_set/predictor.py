@@ -67,7 +67,7 @@ class Predictor:
         """Up to ten ranked spans for each sentence, and for each row the probability that it shows it."""
         return _groundings(self._ground_calls(video, sentences))
 
-    def ground_each(self, asked: Iterable[tuple[Video, str]]) -> list[Grounding]:
+    def ground_across_videos(self, asked: Iterable[tuple[Video, str]]) -> list[Grounding]:
         """`ground` for one sentence in each of many videos, without waiting for the device after each."""
         return _groundings(call for video, text in asked for call in self._ground_calls(video, [text]))
 

@@ -57,7 +57,7 @@ class Predictor:
         """Up to ten ranked spans for each sentence, and for each row the probability that it shows it."""
         return [_grounding(reading) for reading in self._read(video, sentences)]
 
-    def ground_each(self, asked: Iterable[tuple[Video, str]]) -> list[Grounding]:
+    def ground_across_videos(self, asked: Iterable[tuple[Video, str]]) -> list[Grounding]:
         """`ground` for one sentence in each of many videos, without waiting for the device after each."""
         calls = (call for video, sentence in asked for call in self._calls(video, [sentence]))
         return [_grounding(reading) for reading in _readings(calls)]
