@@ -49,7 +49,7 @@ def named(root: Path, split: str, *, con: bool = False) -> list[Path]:
 
 def of_other_kinds(root: Path) -> list[Path]:
     """The files in a local folder that are named for a split, but are neither annotations nor videos."""
-    found = sorted(file for folder in ("", *_SUBFOLDERS) for file in (root / folder).glob("[!.~]*"))
+    found = sorted(file for listing in _listings(root) for file in listing)
     known = (*SUFFIXES, *VIDEO_SUFFIXES)
     return [
         file
@@ -84,8 +84,15 @@ def _is_companion(file: Path) -> bool:
 
 def _files(root: Path) -> list[Path]:
     """The files in `root` or, if none is named for a split, those in its `data/` or `annotations/`."""
+    found = [[f for f in own if f.suffix.lower() in SUFFIXES] for own in _listings(root)]
+    return next((own for own in found if any(words(f) & _SPLITS for f in own)), found[0])
+
+
+def _listings(root: Path) -> list[list[Path]]:
+    """What `root` and each of those subfolders holds, without hidden files and editors' lock files."""
     with storage_errors(root):
         folders = [root, *(root / name for name in _SUBFOLDERS if located(root / name).is_dir())]
-        listings = [sorted(folder / entry.name for entry in located(folder).iterdir()) for folder in folders]
-    found = [[f for f in own if f.suffix.lower() in SUFFIXES and f.name[0] not in ".~"] for own in listings]
-    return next((own for own in found if any(words(f) & _SPLITS for f in own)), found[0])
+        return [
+            sorted(folder / entry.name for entry in located(folder).iterdir() if entry.name[0] not in ".~")
+            for folder in folders
+        ]

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
-from jaxtyping import Array, Shaped
+from jaxtyping import Array, ArrayLike, Shaped
 
 MESH_AXES = ("data", "fsdp")
 
 _CALLS_PER_FETCH = 32  # bounds the results that wait on the device
 
-Call = tuple[Sequence[Any], Sequence[Array]]
+Call = tuple[Sequence[Any], Sequence[ArrayLike]]
 """A label for each real row of a program's batch, and the program's results."""
 
 

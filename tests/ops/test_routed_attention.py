@@ -83,6 +83,15 @@ def test_result_and_gradients_match_a_dense_bias(rng, shape):
     assert_near(with_gradients(routed_attention, [query, *spoilt], routing), expected, 1e-5)
 
 
+def test_gradients_with_the_routing_held_fixed():
+    arrays, routing = inputs(TILED)
+    ours, expected = (
+        jax.jit(jax.grad(lambda xs, routing, f=f: jnp.sin(f(*xs, **routing)).sum()))(arrays, routing)
+        for f in (routed_attention, dense)
+    )
+    assert_near(ours, expected, 1e-5)
+
+
 def test_gradients_through_a_layer_with_fixed_segments_and_one_with_learned_ones():
     (query, *rest), routing = inputs(TILED)
 

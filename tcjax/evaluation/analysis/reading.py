@@ -125,7 +125,7 @@ def _with_gains(model: Any, video: Video, sentences: Sequence[str]) -> list[tupl
         attentions = [checked_attention(result.weights, result.times) for result in results]
     roots = np.sqrt([measures.over_time(each.weights) for each in attentions])
     own, empty = np.split(roots, [len(sentences)])
-    return list(zip(attentions, np.nan_to_num(own - empty.mean(0)), strict=False))
+    return list(zip(attentions[: len(own)], np.nan_to_num(own - empty.mean(0)), strict=True))
 
 
 def _moments(curve: Float[np.ndarray, " times"], times: Float[np.ndarray, "times 2"]) -> list[Moment]:

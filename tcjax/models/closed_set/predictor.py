@@ -108,12 +108,12 @@ class Predictor:
 
     def attend(self, video: Video, sentences: Sequence[str]) -> list[Attention]:
         """The one layer of text-to-video attention, in which a timestamp is a few rows."""
-        clips, times, found = self._encode_video(video), key_times(video), []
-        for chunk, tokens, mask in self._chunks(sentences):
-            weights = jax.device_get(_attend(self._grounder, self._variables, clips, tokens, mask))
-            for _, heads, real in zip(sentences[chunk], weights, mask, strict=False):
-                found.append(Attention(heads[None, :, real, : len(times)], times))
-        return found
+        clips, times = self._encode_video(video), key_times(video)
+        calls = (
+            (sentences[chunk], [_attend(self._grounder, self._variables, clips, tokens, mask), mask])
+            for chunk, tokens, mask in self._chunks(sentences)
+        )
+        return [Attention(heads[None, :, real, : len(times)], times) for _, heads, real in each_row(calls)]
 
     def attend_order(self, video: Video, questions: Sequence[OrderQuestion]) -> list[list[Attention]]:
         """The two events of a question are grounded separately, so each attends as it does alone."""
