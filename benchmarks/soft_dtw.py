@@ -1,6 +1,6 @@
-"""Soft-DTW beside pysdtw, ott-jax and tslearn; then the band, the all-pairs form and compile time.
+"""Soft-DTW beside pysdtw, ott-jax and tslearn; then the band, the all-pairs form, compile time and spans.
 
-python benchmarks/soft_dtw.py [peers] [parts] [band] [pairwise] [length] [--keep-memory]
+python benchmarks/soft_dtw.py [peers] [parts] [band] [pairwise] [length] [spans] [--keep-memory]
 """
 
 import argparse
@@ -14,6 +14,10 @@ import numpy as np
 from measure import Contender, compare, compiled, hardware, on_torch, peer, torch_device
 
 from tcjax import ops
+from tcjax.decoding.candidates import candidate_lengths, candidates
+from tcjax.decoding.order import posteriors
+from tcjax.decoding.scores import SpanTable
+from tcjax.models.grounder.heads import within
 from tcjax.runtime import keep_freed_memory
 
 GAMMA, WIDTH = 0.5, 64
@@ -140,12 +144,36 @@ def length() -> None:
     compare("One matrix, with gradient: compile time against length", contenders)
 
 
+def spans() -> None:
+    """Each step's coverage of the clips, where a span scores the sum of its clips' gains."""
+
+    def cost(gains: jax.Array) -> jax.Array:
+        lengths = candidate_lengths(gains.shape[1])
+        return ops.soft_dtw_spans(gains, lengths, skip=8.0, cost_fn=lambda own: -within(own[None])[0])
+
+    def twin(gains: np.ndarray) -> np.ndarray:
+        sums, ends = (
+            np.pad(gains.cumsum(1), [(0, 0), (1, 0)]),
+            candidates(gains.shape[1])[..., 1].clip(max=gains.shape[1]),
+        )
+        steps = posteriors(
+            lambda step: SpanTable(sums[step, ends] - sums[step, :-1]), np.full(len(gains), 8.0)
+        )
+        return np.array([step.coverage for step in steps])
+
+    for shape in ((16, 256), (2000, 5400)):  # the latter is three hours at a row every two seconds
+        gains = np.random.default_rng(0).normal(-1, 1, shape).astype(np.float32)
+        contenders = {"tcjax": compiled(jax.grad(lambda gains: -cost(gains)), gains)}
+        contenders["its NumPy twin"] = Contender(functools.partial(twin, gains.astype(float)))
+        compare(f"{_name(shape)} steps × clips: the coverage", contenders, tolerance=5e-2)
+
+
 def _name(shape: tuple[int, ...]) -> str:
     return " × ".join(map(str, shape))
 
 
 def main(argv: list[str] | None = None) -> None:
-    sections = {section.__name__: section for section in (peers, parts, band, pairwise, length)}
+    sections = {section.__name__: section for section in (peers, parts, band, pairwise, length, spans)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("sections", nargs="*", help="all of them by default")
     parser.add_argument("--keep-memory", action="store_true", help="stop glibc unmapping freed memory")

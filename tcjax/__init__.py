@@ -20,6 +20,7 @@ if TYPE_CHECKING:
         soft_dtw_alignment,
         soft_dtw_divergence,
         soft_dtw_pairwise,
+        soft_dtw_spans,
         tcas_loss,
     )
     from tcjax.timeline import Video
@@ -40,6 +41,7 @@ __all__ = [
     "soft_dtw_alignment",
     "soft_dtw_divergence",
     "soft_dtw_pairwise",
+    "soft_dtw_spans",
     "tcas_loss",
 ]
 

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from tcjax.decoding.steps import in_order
 from tcjax.errors import InputError
 from tcjax.evaluation.tasks import similarity
 from tcjax.evaluation.video_folder import video_file
 from tcjax.io import fields
 from tcjax.loading.feature_kind import FeatureKind
 from tcjax.timeline import Grounding, Question, Verdict, Video
-from tcjax.timeline.chains import in_order
 
 if TYPE_CHECKING:
     from tcjax.training.run import Run

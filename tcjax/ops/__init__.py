@@ -6,6 +6,7 @@ from tcjax.ops.dtw import (
     soft_dtw_alignment,
     soft_dtw_divergence,
     soft_dtw_pairwise,
+    soft_dtw_spans,
     squared_distances,
 )
 from tcjax.ops.info_nce import info_nce_loss
@@ -23,6 +24,7 @@ __all__ = [
     "soft_dtw_alignment",
     "soft_dtw_divergence",
     "soft_dtw_pairwise",
+    "soft_dtw_spans",
     "squared_distances",
     "tcas_loss",
     "tcas_rows",

@@ -2,8 +2,9 @@ import math
 
 import pytest
 
+from tcjax.decoding.steps import in_order
 from tcjax.timeline import Grounding, Moment
-from tcjax.timeline.chains import alignment_cost, in_order
+from tcjax.timeline.chains import alignment_cost
 
 
 def groundings(*spans):

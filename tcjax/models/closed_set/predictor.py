@@ -11,8 +11,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from tcjax.data.grounding.example import Encoder, pad_rows
-from tcjax.models.alignment import align_steps
-from tcjax.models.answering import checked_rows, sigmoid, verdicts
+from tcjax.decoding.steps import listed_presence, rows_of, spans_by_gains
+from tcjax.models.answering import aligned, checked_rows, sigmoid, verdicts
 from tcjax.models.closed_set.attention import Redirection
 from tcjax.models.closed_set.grounder import Grounder
 from tcjax.models.closed_set.key_times import key_times, padded_redirection
@@ -94,13 +94,17 @@ class Predictor:
             return []
         relevance = [np.asarray(grounding.relevance) for grounding in found]
         shares = np.stack([curve / max(curve.max(), _LEAST_PEAK) for curve in relevance])
-        return align_steps(
-            video,
-            np.log(shares.clip(_LEAST_SHARE) / _BACKGROUND),
-            _log_odds([grounding.probability for grounding in found]),
-            relevance,
-            lambda step, rows: float(relevance[step][rows].mean()),
-            gap_cost=_GAP_COST,
+        odds = _log_odds([grounding.probability for grounding in found])
+        spans = spans_by_gains(np.log(shares.clip(_LEAST_SHARE) / _BACKGROUND), odds, _GAP_COST)
+        own = [curve[rows] for curve, rows in zip(relevance, rows_of(spans), strict=True)]
+        # A step's odds in its place are those anywhere, less by how far its peak there falls short.
+        shortfall = [
+            _log_odds(curve.max()) - _log_odds(part.max(initial=0))
+            for curve, part in zip(relevance, own, strict=True)
+        ]
+        scores = [part.mean() if len(part) else 0 for part in own]
+        return aligned(
+            video, spans, scores, relevance, listed_presence(odds - _PEAK_WEIGHT * np.array(shortfall))
         )
 
     def check_sentences(self, sentences: Sequence[str]) -> None:

@@ -8,9 +8,8 @@ import numpy as np
 from jaxtyping import Float
 
 from tcjax.data.features.encoder_names import same_encoder
-from tcjax.models.alignment import align_steps
-from tcjax.models.answering import checked_rows, row_edges, sigmoid, verdicts
-from tcjax.models.ordering import Gains
+from tcjax.decoding.steps import listed_presence, rows_of, spans_by_gains
+from tcjax.models.answering import aligned, checked_rows, row_edges, sigmoid, verdicts
 from tcjax.models.zero_shot.evidence import Frames, step_gains
 from tcjax.models.zero_shot.scenes import ranked_spans, scene_edges
 from tcjax.models.zero_shot.text_directions import TextDirections
@@ -48,7 +47,7 @@ class ZeroShot:
         if isinstance(sentences, str):
             raise TypeError("pass a list of sentences, not one string")
         literally, scenes = functools.partial(self.ground_literally, video), lambda: self.scenes(video)
-        return ground_time_words(sentences, literally, scenes)
+        return [grounding for _, grounding in ground_time_words(sentences, literally, scenes)]
 
     def ground_literally(self, video: Video, sentences: Sequence[str]) -> list[Grounding]:
         """As `ground`, with time words left to the encoder, which all but ignores them."""
@@ -95,31 +94,31 @@ class ZeroShot:
 
     def align(self, video: Video, steps: Sequence[str]) -> list[Grounding]:
         """One span for each step, in order, with background between them. A skipped step is not `present`."""
-        frames = self._frames(video)
-        if not (evidence := list(map(frames.evidence, self.directions(video.encoder)(steps)))):
+        frames, directions = self._frames(video), self.directions(video.encoder)(steps)
+        if not len(directions):
             return []
-        odds = [frames.log_odds(step.peak) for step in evidence]
-        relevance = [sigmoid(frames.log_odds(step.mean)) for step in evidence]
+        means, peaks, gains = np.empty((3, len(steps), len(frames.rows)), np.float32)
+        for step, evidence in enumerate(map(frames.evidence, directions)):
+            means[step], peaks[step], gains[step] = evidence.mean, evidence.peak, step_gains(evidence)
+        rate = min(2 * video.row_seconds, 1)  # frames closer than half a second add nothing new
 
-        def place(gains: Gains) -> list[Grounding]:
-            return align_steps(
-                video,
-                gains * min(2 * video.row_seconds, 1),  # frames closer than half a second add nothing new
-                np.max(odds, axis=1),
-                relevance,
-                lambda step, rows: float(sigmoid(odds[step][rows].max())),
-                gap_cost=_GAP_COST,
-            )
+        def place() -> tuple[np.ndarray, np.ndarray]:
+            """The spans, and the log-odds of each step within its own."""
+            spans = spans_by_gains(rate * gains, frames.log_odds(peaks.max(1)), _GAP_COST)
+            within = [
+                peak[rows].max(initial=-np.inf) for peak, rows in zip(peaks, rows_of(spans), strict=True)
+            ]
+            return spans, frames.log_odds(np.array(within))
 
         # A first pass by the words alone finds each step's frames, and a second favours similar ones.
-        gains, edges = np.stack([step_gains(step) for step in evidence]), row_edges(video)
-        for gain, step, found in zip(gains, evidence, place(gains), strict=True):
-            if found.present:
-                own = (edges[1:] > found.moments[0].start) & (edges[:-1] < found.moments[0].end)
-                gain += _SIMILARITY_WEIGHT * frames.gains(
-                    step.mean, int(np.where(own, step.peak, -np.inf).argmax())
-                )
-        return place(gains)
+        spans, odds = place()
+        for step, rows in enumerate(rows_of(spans)):
+            if gains[step, rows].sum() > 0:
+                seed = rows.start + int(peaks[step, rows].argmax())
+                gains[step] += _SIMILARITY_WEIGHT * frames.gains(means[step], seed)
+        spans, odds = place()
+        relevance = [sigmoid(frames.log_odds(mean)).astype(np.float32) for mean in means]
+        return aligned(video, spans, sigmoid(odds), relevance, listed_presence(odds))
 
     def _happens(self, video: Video, texts: Sequence[str], spans: Sequence[Span]) -> list[float]:
         rows, chances = checked_rows(video, self._encoder.width), []
