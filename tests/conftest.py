@@ -100,15 +100,16 @@ task = "open_vocabulary"
 [data]
 clip_seconds = 2.0
 text_variants = 4
+fill = 0.1
 
 [model]
 text_encoder = "words"
 tokens = 2
 width = 16
+tower_width = 8
 text_noise = 0.2
 
 [loss]
-soft_dtw = 0.1
 bridge = 0.1
 tcas = 0.1
 

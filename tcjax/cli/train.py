@@ -63,11 +63,11 @@ def main(argv: Sequence[str]) -> None:
 def _parse(argv: list[str]) -> _Arguments[Recipe]:
     if argv and not argv[0].startswith("-"):
         path = Path(argv.pop(0))
-        name, recipe = path.stem, read_recipe(path)
-        out = Path("runs") / name
+        name, out = path.stem, _out(argv, path.stem)
     else:
         name, out = _unnamed_recipe(argv)
-        recipe = read_recipe(SHIPPED / f"{name}.toml")
+        path = SHIPPED / f"{name}.toml"
+    recipe = read_recipe(path, _stored_recipe(out))
     generic: Any = _Arguments  # the recipe's own type decides which flags there are
     return tyro.cli(
         generic[type(recipe)],
@@ -86,7 +86,7 @@ def _unnamed_recipe(argv: Sequence[str]) -> tuple[str, Path]:
     words = [word for argument in argv for word in argument.split("=", 1)]
     flags = {word[2:].replace("-", "_").replace(".no_", "."): word for word in words if word.startswith("--")}
     folder, opened, closed = _ON_DATA if {"data.root", "help"} & flags.keys() or "-h" in argv else _DEMO
-    out = Path(dict(itertools.pairwise(words)).get("--out", f"runs/{folder}"))
+    out = _out(argv, folder)
 
     def settings(name: str) -> set[str]:
         return set(flattened(to_plain(read_recipe(SHIPPED / f"{name}.toml"))))
@@ -94,6 +94,14 @@ def _unnamed_recipe(argv: Sequence[str]) -> tuple[str, Path]:
     if own := sorted(flags.keys() & settings(closed) - settings(opened)):
         _logger.info("Training the closed-set grounder, since only it has %s", flags[own[0]])
         return closed, out
+    return closed if isinstance(_stored_recipe(out), ClosedSetRecipe) else opened, out
+
+
+def _out(argv: Sequence[str], name: str) -> Path:
+    words = (word for argument in argv for word in argument.split("=", 1))
+    return Path(dict(itertools.pairwise(words)).get("--out", f"runs/{name}"))
+
+
+def _stored_recipe(out: Path) -> Recipe | None:
     with file_errors(out):
-        resumed = (located(out) / DESCRIPTION).is_file() and isinstance(Run.open(out).recipe, ClosedSetRecipe)
-    return closed if resumed else opened, out
+        return Run.open(out).recipe if (located(out) / DESCRIPTION).is_file() else None

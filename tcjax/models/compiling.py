@@ -16,9 +16,13 @@ Call = tuple[Sequence[Any], Sequence[ArrayLike]]
 """A label for each real row of a program's batch, and the program's results."""
 
 
-def jit_model(function: Callable[..., Any], **options: Any) -> Any:
-    """On a CPU, with XLA's older code generator: it compiles these many small fusions a third sooner."""
-    return jax.jit(function, compiler_options=_compiler_options(), **options)
+def jit_model(function: Callable[..., Any], *, effort: int = 1, **options: Any) -> Any:
+    """On a CPU, with XLA's older code generator: it compiles these many small fusions a third sooner.
+
+    Args:
+        effort: LLVM's level of optimisation. 0 suits what runs once, and small networks gain nothing past 1.
+    """
+    return jax.jit(function, compiler_options=_compiler_options(effort), **options)
 
 
 def padded_length(length: int, least: int) -> int:
@@ -46,10 +50,12 @@ def split_by_example(x: Shaped[Array, "batch ..."]) -> Shaped[Array, "batch ..."
 
 
 @functools.cache
-def _compiler_options() -> dict[str, Any] | None:
+def _compiler_options(effort: int) -> dict[str, Any] | None:
     if jax.default_backend() != "cpu":
         return None
-    options = {"xla_cpu_use_fusion_emitters": False}
+    options: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False}
+    if effort < 3 and not jax.config.read("jax_disable_most_optimizations"):
+        options |= {"xla_backend_optimization_level": effort, "xla_llvm_disable_expensive_passes": True}
     try:
         jax.jit(lambda: 0, compiler_options=options)()
     except jax.errors.JaxRuntimeError:  # XLA's options come and go between releases

@@ -100,9 +100,10 @@ class _Steppers:
         self._kept: dict[Path, tuple[Hashable, Stepper]] = {}
 
     def get(self, home: Path, task: Task, recipe: Recipe) -> Stepper:
-        key, (kept_key, stepper) = (_by_value(task.loss), task.pace), self._kept.pop(home, (None, None))
+        config = task.config(recipe.train)
+        key, (kept_key, stepper) = (_by_value(task.loss), config), self._kept.pop(home, (None, None))
         if stepper is None or key != kept_key:
-            stepper = Stepper(task.loss, task.paced(recipe.train), recipe.mesh)
+            stepper = Stepper(task.loss, config, recipe.mesh)
         # Arms take turns, so keeping the most recent would drop each step just before it is needed.
         if len(self._kept) < _KEPT_STEPS:
             self._kept[home] = key, stepper

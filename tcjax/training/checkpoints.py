@@ -55,6 +55,7 @@ class Checkpoints:
         self._run = epath.Path(located(absolute(run)))
         self._best: _Best | None = None
         self._writing = contextlib.ExitStack()
+        self._manager: ocp.CheckpointManager | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -66,7 +67,13 @@ class Checkpoints:
 
     def wait(self) -> None:
         """Returns once the last checkpoint is whole, or raises what kept it from being written."""
+        self._manager = None
         self._writing.close()
+
+    def check(self) -> None:
+        """Raises at once if the last checkpoint has failed. It waits for none."""
+        if self._manager and not self._manager.is_saving_in_progress():
+            self.wait()
 
     @property
     def has_best(self) -> bool:
@@ -102,7 +109,7 @@ class Checkpoints:
             writing.enter_context(_saving(self._run / kind, step))
             manager = writing.enter_context(ocp.CheckpointManager(self._run / kind, options=options))
             manager.save(step, args=ocp.args.StandardSave(tree), custom_metadata=metadata)
-            self._writing = writing.pop_all()
+            self._writing, self._manager = writing.pop_all(), manager
 
     def _newest_whole(self, kind: str, like: PyTree, *, essential: bool) -> "_Stored | None":
         """Damaged checkpoints that are newer are set aside, so that their steps can be written again."""

@@ -38,7 +38,8 @@ def train(
     On SIGTERM or Ctrl-C it finishes the step, saves, and raises `SystemExit`. Runs with the same loss,
     config and mesh may share a `stepper`, whose step is then compiled once for all of them.
     """
-    stepper, checkpoints = stepper or Stepper(task.loss, task.paced(config), mesh), Checkpoints(run)
+    config = task.config(config)
+    stepper, checkpoints = stepper or Stepper(task.loss, config, mesh), Checkpoints(run)
     state = checkpoints.restore(stepper.start(task.variables, seed))
     frozen = stepper.layout.place(task.frozen)
     if (start := int(state.step)) >= config.steps:
@@ -66,6 +67,7 @@ def train(
             # One step may be in flight while the next is prepared; more would only hold memory.
             jax.block_until_ready(recent[-2:-1])
             log.advance()
+            checkpoints.check()
 
             stops = stop.due() and step < config.steps
             logs, validates, saves = (

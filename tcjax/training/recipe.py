@@ -17,14 +17,24 @@ from tcjax.io.storage import located
 from tcjax.training.tasks import Recipe, recipe_type
 
 VERSION = 1
-SHIPPED = Path(__file__).parents[1] / "recipes"
+_INSTALLED, _IN_CHECKOUT = Path(__file__).parents[1] / "recipes", Path(__file__).parents[2] / "configs"
+SHIPPED = _INSTALLED if _INSTALLED.is_dir() else _IN_CHECKOUT
 
 
-def read_recipe(path: Path) -> Recipe:
-    """Reads a TOML file, or the shipped recipe of that name."""
+def read_recipe(path: Path, resumed: Recipe | None = None) -> Recipe:
+    """Reads a TOML file, or the shipped recipe of that name.
+
+    Args:
+        resumed: The recipe of the run that this one continues. It takes the place of the defaults, which may
+            have changed since that run began.
+    """
     path, values = read_toml(path, SHIPPED, "recipes")
     with at(path):
-        return from_plain(values)
+        recipe = from_plain(values)
+        if resumed is None or resumed.task != recipe.task:
+            return recipe
+        stated = flattened(values).keys() | recipe.movable | {"mesh.data", "mesh.fsdp"}
+        return overridden(recipe, {k: v for k, v in flattened(to_plain(resumed)).items() if k not in stated})
 
 
 def read_toml(path: Path, shipped: Path, kind: str) -> tuple[Path, dict[str, Any]]:

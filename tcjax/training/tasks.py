@@ -53,7 +53,7 @@ class Task:
         goal: The score that the best checkpoint maximises.
         frozen: Further collections, which `loss` and `validate` find among their variables. They are
             sharded, but neither trained nor saved.
-        pace: A factor on the learning rate.
+        settings: Those of the `TrainConfig` that the data decides, in place of the recipe's.
     """
 
     variables: Variables
@@ -62,10 +62,10 @@ class Task:
     validate: Callable[[Variables], Mapping[str, float]] | None = None
     goal: str = "miou"
     frozen: Variables = dataclasses.field(default_factory=dict)
-    pace: float = 1.0
+    settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
-    def paced(self, config: TrainConfig) -> TrainConfig:
-        return dataclasses.replace(config, learning_rate=self.pace * config.learning_rate)
+    def config(self, given: TrainConfig) -> TrainConfig:
+        return dataclasses.replace(given, **self.settings)
 
 
 class EvaluationData(NamedTuple):

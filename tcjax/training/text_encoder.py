@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from tcjax.data.features.encoder_names import parse_name
 from tcjax.data.grounding.example import Encoder
+from tcjax.models.grounder.config import GrounderConfig
 from tcjax.models.grounder.text import TextSide
 from tcjax.models.words import LEARNED_WORDS, WordEncoder
 from tcjax.pretrained.sentence_encoder import DEFAULT_TEXT_ENCODER, SentenceEncoder
@@ -28,13 +29,13 @@ def default_encoder(feature_encoder: str | None) -> str:
     return name.source if name and name.reads_text else DEFAULT_TEXT_ENCODER
 
 
-def text_side(encoder: Encoder, tokens: int, feature_encoder: str | None) -> TextSide:
+def text_side(encoder: Encoder, config: GrounderConfig, feature_encoder: str | None) -> TextSide:
     """What the features record decides whether text shares their space. Equal widths prove nothing."""
     name = parse_name(feature_encoder or "")
     if name is None or name.reads_text:
         return TextSide(
-            encoder, tokens, made_features=bool(name and encoder.fingerprint.startswith(name.fingerprint))
+            encoder, config, made_features=bool(name and encoder.fingerprint.startswith(name.fingerprint))
         )
     from tcjax.pretrained.video_features import recorded_encoder
 
-    return TextSide(encoder, tokens, made_features=False, siglip=recorded_encoder(feature_encoder))
+    return TextSide(encoder, config, made_features=False, siglip=recorded_encoder(feature_encoder))

@@ -3,14 +3,20 @@
 In "own" the towers alone connect words and clips. In "shared" the features are in the text encoder's space.
 """
 
+import json
 import shutil
 from pathlib import Path
 
+import chex
 import numpy as np
 import pytest
 
 import tcjax
+from tcjax.cli import main
 from tcjax.timeline import EventQuestion, Span
+from tcjax.training.logs import read_log
+from tcjax.training.recipe import overridden, read_recipe
+from tcjax.training.run import Run
 
 
 def unpacked(kind, folder):
@@ -33,3 +39,19 @@ def test_it_gives_the_same_answers(kind, tmp_path):
     questions = [EventQuestion(sentence, Span(*span)) for sentence in sentences for span in stored["asked"]]
     chances = [verdict.probability for verdict in model.verify(video, questions)]
     np.testing.assert_allclose(chances, stored["verdicts"].ravel(), atol=1e-4)
+
+
+def test_it_serves_as_a_start(lamp_data, tmp_path):
+    old = Run.open(unpacked("own", tmp_path / "old"))
+    settings = {"data.root": str(lamp_data), "data.clip_seconds": 2.0, "init": str(old.path)}
+    params = overridden(read_recipe(Path("grounder")), settings).prepare(tmp_path / "new").variables["params"]
+    assert not params.pop("coverage")["kernel"].any()  # the one branch that it lacked
+    chex.assert_trees_all_equal(params, old.variables["params"])
+
+
+def test_it_resumes_under_the_defaults_that_it_began_with(lamp_data, tmp_path):
+    run = unpacked("own", tmp_path / "old")
+    assert json.loads((run / "run.json").read_text())["recipe"]["train"]["steps"] == 120
+    flags = f"--data.root {lamp_data} --model.text-encoder words --train.steps 122 --out {run}"
+    assert main(["train", "grounder", *flags.split()]) == 0
+    assert (list(read_log(run))[-1]["step"], Run.open(run).recipe.model.pooled_tokens) == (122, True)

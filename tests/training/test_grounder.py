@@ -1,21 +1,26 @@
+import dataclasses
 import json
 import shutil
 from pathlib import Path
 
 import chex
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
+from flax import traverse_util
 
 import tcjax
 from tcjax.cli import main
 from tcjax.cli.train import _parse
 from tcjax.data.features.encoder_names import encoder_name
 from tcjax.models.grounder.config import GrounderConfig
+from tcjax.models.grounder.embedding import Inputs
 from tcjax.models.grounder.model import Grounder
 from tcjax.models.grounder.predictor import Predictor
 from tcjax.models.words import WordEncoder
 from tcjax.timeline import Intervention, Video, iou
+from tcjax.training.grounder import fitting
 from tcjax.training.logs import read_log
 from tcjax.training.recipe import overridden, read_recipe
 from tcjax.training.run import Run
@@ -38,19 +43,48 @@ def test_it_learns_with_each_method_active(open_run):
     assert last["validation/r1@0.7"] > 90
     for method in ("soft_dtw", "bridge", "tcas"):
         assert first[f"active/{method}"] > 0
-    assert last["loss/soft_dtw"] < first["loss/soft_dtw"]
+    assert last["loss/span"] < first["loss/span"]
 
 
-def test_the_heads_train_the_towers(open_run):
-    for name, value in Run.open(open_run).variables["params"]["towers"].items():
-        assert np.abs(value).max() > 1e-3, name  # they all start at zero
+def test_the_span_loss_moves_every_weight_of_the_blocks_and_the_towers(open_run, lamp_data, tmp_path):
+    others = dict.fromkeys(
+        ("relevance", "towers", "verification", "presence", "soft_dtw", "bridge", "tcas"), 0
+    )
+    task = prepared(lamp_data, tmp_path, **{f"loss.{name}": 0 for name in others})
+    variables = jax.device_put({**task.variables, **task.frozen})
+
+    def loss(params):
+        return task.loss({**variables, "params": params}, next(task.batches(0)), jax.random.key(0))[0]
+
+    gradient = jax.jit(jax.grad(loss))(Run.open(open_run).variables["params"])
+    moved = traverse_util.flatten_dict({name: gradient[name] for name in ("unrouted", "routed", "towers")})
+    assert len(moved) > 50
+    assert [path for path, leaf in moved.items() if not np.abs(leaf).max() > 1e-9] == []
+
+
+@pytest.mark.parametrize("cross_attention", [True, False])
+def test_single_words_reach_the_answers_through_cross_attention_alone(
+    open_run, lamp_features, cross_attention
+):
+    run, rng = Run.open(open_run), np.random.default_rng(0)
+    grounder = Grounder(dataclasses.replace(run.recipe.model, cross_attention=cross_attention))
+    tokens = rng.standard_normal((1, 3, len(run.variables["constants"]["towers"]["text_mean"])), np.float32)
+
+    @jax.jit
+    def answers(tokens):
+        seen = lamp_features(48, {"red": (10, 26)}), np.ones(48, bool), np.array([0.0, 48])
+        out = grounder.apply(run.variables, Inputs(*seen, tokens, np.zeros((1, 2)), np.int32(0)))
+        return jnp.hstack([out.found.log_probs.ravel(), out.present, out.happens])
+
+    other_words = tokens * np.array([1, -1, 0], np.float32)[:, None]
+    assert (np.abs(answers(tokens) - answers(other_words)).max() > 0) == cross_attention
 
 
 def test_attention_is_exposed_and_can_be_redirected(open_run, lamp_features):
     model, video = tcjax.load(open_run), Video("v", 96, lamp_features(48, {"red": (10, 26)}))
     (attention,) = model.attend(video, ["the red lamp"])
     assert attention.weights.shape == (2, 2, 2, 48)
-    assert attention.weights[1, ..., 20:].max() < 1e-3  # the routed block stays near the span
+    assert attention.weights[..., 20:].sum(-1).min() > 1e-6  # no block is routed to the model's own answer
 
     def redirected(alpha):
         change = Intervention(heads=np.ones((2, 2), bool), target=np.eye(48)[40], alpha=alpha)
@@ -79,7 +113,7 @@ def test_spans_are_inferred_from_order_and_timed_videos_keep_theirs(lamp_data, t
         for timeline in corpora[0].timelines
     }
     assert overlaps.pop("train0").min() == 1
-    assert np.mean(list(overlaps.values())) > 0.6  # equal parts give 0.4
+    assert np.mean(list(overlaps.values())) > 0.55  # the first guess; equal parts give 0.4
 
 
 def test_without_times_no_span_reaches_training(lamp_data, tmp_path, monkeypatch):
@@ -107,6 +141,7 @@ def test_a_run_starts_from_an_earlier_one(open_run, lamp_data, tmp_path):
     [
         ("lamp_run", [], "needs a run of the open-vocabulary"),
         ("open_run", ["--model.width=8"], "width is 16"),
+        ("open_run", ["--data.clip-seconds=1.97"], "rows of 2 s"),
     ],
 )
 def test_a_start_that_does_not_fit_is_refused(run, flags, message, request, train_command, tmp_path, capsys):
@@ -115,16 +150,54 @@ def test_a_start_that_does_not_fit_is_refused(run, flags, message, request, trai
     assert message in capsys.readouterr().err
 
 
+def test_a_start_passes_on_its_shape_and_words_and_warns_of_seen_videos(
+    open_run, lamp_data, tmp_path, caplog
+):
+    settings = {"data.root": str(lamp_data), "data.validation": "train.json", "data.clip_seconds": 2.0}
+    overridden(read_recipe(Path("grounder")), settings | {"init": str(open_run)}).prepare(tmp_path)
+    model = Run.open(tmp_path).recipe.model
+    assert (model.text_encoder, model.width, model.tokens) == ("words", 16, 2)
+    assert "was trained on 24 of the validation videos" in caplog.text
+
+
+def test_the_start_is_made_once_and_from_a_bounded_sample(lamp_data, tmp_path, monkeypatch):
+    read, sums = [], fitting._sums
+    monkeypatch.setattr(fitting, "_MOST_VIDEOS", 10)
+    monkeypatch.setattr(
+        fitting, "_sums", lambda corpus, video, *rest: read.append(video) or sums(corpus, video, *rest)
+    )
+    monkeypatch.setattr(Grounder, "initial_params", lambda *_: {})
+    first, resumed = (prepared(lamp_data, tmp_path) for _ in range(2))
+    assert len(read) == 10
+    chex.assert_trees_all_equal((first.variables, first.frozen), (resumed.variables, resumed.frozen))
+
+
+def test_the_length_of_training_follows_the_data():
+    train = read_recipe(Path("grounder")).train
+    assert (
+        10 * train.steps_for(10_000) == train.steps_for(100_000) > train.steps_for(100) == train.steps_for(10)
+    )
+
+
+@pytest.mark.parametrize("name", ["charades", "activitynet", "qvhighlights"])
+def test_the_benchmark_recipes_train_the_grounder(name):
+    assert read_recipe(Path(name)).task == "open_vocabulary"
+
+
 def test_only_the_recorded_encoder_makes_a_shared_space():
     encoder = WordEncoder(["red"])
     own, other = (encoder_name("e", mark, reads_text=True) for mark in (encoder.fingerprint, "0" * 12))
-    assert [bool(text_side(encoder, 2, name).shared) for name in (own, other, None)] == [True, False, False]
+    assert [
+        bool(text_side(encoder, GrounderConfig(tokens=2), name).shared) for name in (own, other, None)
+    ] == [True, False, False]
 
 
 def test_untrained_it_is_the_zero_shot_model(open_run):
     """The towers were fitted to lamps, and know nothing of these rows or words."""
     run, encoder = Run.open(open_run), WordEncoder(["a", "b", "c", "d", "e"])
-    text = text_side(encoder, 2, encoder_name("e", encoder.fingerprint, reads_text=True))
+    text = text_side(
+        encoder, GrounderConfig(tokens=2), encoder_name("e", encoder.fingerprint, reads_text=True)
+    )
     towers = dict(run.variables["constants"]["towers"])
     for name in ("text_mean", "text_axes"):
         towers[name] = towers[name][:6]

@@ -7,6 +7,7 @@ import json
 import os
 import shutil
 import threading
+import time
 from pathlib import Path
 
 import chex
@@ -76,6 +77,24 @@ def test_a_nan_names_its_term_and_leaves_the_checkpoint_whole(unbroken, tmp_path
     with pytest.raises(InputError, match=r"step 19: .*loss/squares.* NaN"):
         train(regression(nan_at=19), CONFIG, tmp_path)
     chex.assert_trees_all_equal(train(regression(), CONFIG, tmp_path), unbroken[1])
+
+
+def test_a_failed_save_stops_the_run_long_before_the_next(tmp_path, monkeypatch):
+    def full(*_, **__):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(ocp.StandardCheckpointHandler, "finalize", full)
+    task = regression()
+
+    def batches(start):
+        for step, batch in enumerate(task.batches(start)):
+            time.sleep(0.05 * (step > 300))
+            yield batch
+
+    rarely = TrainConfig(steps=600, checkpoint_every=300, validate_every=600, log_every=1)
+    with pytest.raises(InputError, match="step 300 could not be saved: No space"):
+        train(dataclasses.replace(task, batches=batches), rarely, tmp_path)
+    assert logged(tmp_path, "step")[-1] < 599
 
 
 def test_the_best_weights_outlast_worse_ones_and_a_resume(tmp_path):

@@ -47,6 +47,16 @@ def shift_first(rows: Rows, events: Sequence[Event], rng: np.random.Generator) -
     return np.asarray(moved.features), [Event(first.sentence, first.windows + offset), *intact]
 
 
+def filled(
+    rows: Rows, events: Sequence[Event], most: int, rng: np.random.Generator
+) -> tuple[Rows, list[Event]]:
+    """A window of the first event and nothing else, made to last up to `most` rows."""
+    start, end = pick(events[0].windows.tolist(), rng)
+    own = rows[min(round(start), len(rows) - 1) : max(round(end), round(start) + 1)]
+    whole = Event(events[0].sentence, np.array([[0.0, len(own)]]))
+    return resample(own, [whole], math.ceil(most ** rng.random()))
+
+
 def resample(rows: Rows, events: Sequence[Event], clips: int) -> tuple[Rows, list[Event]]:
     scale = clips / len(rows)
     nearest = ((np.arange(clips) + 0.5) / scale).astype(int)

@@ -32,7 +32,7 @@ class DataFiles:
     """The time that one feature row covers. By default a video's rows divide its duration evenly."""
     leave_out: tuple[Path, ...] = ()
     """Annotation files whose videos are left out of training."""
-    leave_out_evaluation: bool = False
+    leave_out_evaluation: bool = True
     """Also leave out the videos of the evaluation file; Charades-CON's are in Charades-STA's training set."""
     held_out: float = 0.1
     """The share of training videos kept for validation when there is no validation file."""
@@ -80,7 +80,7 @@ class GrounderData(DataConfig):
     """How many of a video's sentences one example holds, at most."""
     questions_per_video: int = 2
     """How many yes/no questions it holds."""
-    paragraphs: float = 0.4
+    paragraphs: float = 0.5
     """The chance that an example's sentences are given in order, as a paragraph."""
     text_variants: int = 1
     """How many rewordings, false sentences and sub-questions are made of each training sentence."""
@@ -90,6 +90,8 @@ class GrounderData(DataConfig):
     """The chance that an example has one event swapped to another time."""
     stretch: float = 1.25
     """Videos are played up to this many times faster or slower."""
+    fill: float = 0.03
+    """The chance that an example shows one event and nothing else, so that it fills the video."""
     crop: int | None = 160
     """An example shows at most this many rows of its video, which makes long videos cheap to train on."""
     buckets: int = 1
@@ -98,4 +100,4 @@ class GrounderData(DataConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_range(self, "questions_per_video", low=1)
-        check_range(self, "paragraphs", high=1)
+        check_range(self, "paragraphs", "fill", high=1)

@@ -149,7 +149,7 @@ def _store_texts(variants: Mapping[str, Variants], encoder: Encoder) -> tuple[Ca
             yield from encoder.encode(texts[start : start + _TEXTS_PER_CALL])
 
     read = stored_rows(
-        f"texts-{digest(texts, encoder.fingerprint)}",
+        f"tokens-{digest(texts, encoder.fingerprint)}",
         encoded,
         width=encoder.width,
         dtype=np.float16,

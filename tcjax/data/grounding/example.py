@@ -55,6 +55,8 @@ class GrounderExample(NamedTuple):
 
     Attributes:
         extent: The start and the end of the whole video, of which the features may be a part.
+        timed: If not, only the order of the sentences is known, and every span is a guess.
+        about: For a question in such a video, the sentence whose segment it asks about; otherwise -1.
         ordered: This many sentences, from the first, are a paragraph in order.
         events: This many, from the first, are in order and have spans of their own, paragraph or not.
         spans: One of the windows in which each text happens, if any is known.
@@ -68,8 +70,10 @@ class GrounderExample(NamedTuple):
     features: Float[_Array, "*batch clips feature_width"]
     mask: Bool[_Array, "*batch clips"]
     extent: Float[_Array, "*batch 2"]
+    timed: Bool[_Array, "*batch"]
     tokens: Float[_Array, "*batch texts tokens token_width"]
     asked: Float[_Array, "*batch texts 2"]
+    about: Int[_Array, "*batch texts"]
     ordered: Int[_Array, "*batch"]
     events: Int[_Array, "*batch"]
     spans: Float[_Array, "*batch texts 2"]

@@ -6,11 +6,21 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from tcjax.data.grounding.augmentation import Window, cropped, jitter, pick, resample, shift_first, touches
+from tcjax.data.grounding.augmentation import (
+    Window,
+    cropped,
+    filled,
+    jitter,
+    pick,
+    resample,
+    shift_first,
+    touches,
+)
 from tcjax.data.grounding.config import GrounderData
 from tcjax.data.grounding.corpus import Corpus, Event
 from tcjax.data.grounding.example import GrounderExample, covered, pad_rows
 from tcjax.data.grounding.variants import content_words
+from tcjax.timeline import iou
 
 _NONE, _NO_WINDOWS = np.zeros(2), np.zeros((0, 2))
 _TRIES = 8  # at finding a wrong span or a wrong sentence; a video may have none
@@ -39,35 +49,49 @@ class GrounderSampler:
 
     def __call__(self, index: int, rng: np.random.Generator, *, length: int) -> GrounderExample:
         """An example of video `index`, padded to `length` clips."""
-        config, rows, every = self._config, self._corpus.clips(index), self._corpus.timelines[index].events
-        events = [every[position] for position in rng.permutation(len(every))]
-        if rng.random() < config.shift:
+        config, rows, timeline = self._config, self._corpus.clips(index), self._corpus.timelines[index]
+        events = [timeline.events[position] for position in rng.permutation(len(timeline.events))]
+        if timeline.timed and rng.random() < config.fill:
+            rows, events = filled(rows, events, min(length, len(rows)), rng)
+        elif timeline.timed and rng.random() < config.shift:
             rows, events = shift_first(rows, events, rng)
         total = max(1, round(len(rows) * config.stretch ** rng.uniform(-1, 1)))
         total = total if len(rows) > length else min(total, length)
         rows, whole = resample(rows, events, total)
         rows, events, start = cropped(rows, whole, length, rng) if total > length else (rows, whole, 0)
         shown = np.array([start, start + len(rows)])
-        cut_off = [event.sentence for event in whole if not touches(event.windows, shown)]
+        seen = {event.sentence for event in whole if touches(event.windows, shown)}
+        cut_off = [event.sentence for event in whole if event.sentence not in seen]
 
-        texts = sorted((self._sentence(e, rng) for e in events[: self._count]), key=lambda t: tuple(t.span))
-        # Sentences on one span have no order, so their repeats follow the paragraph.
-        distinct = {tuple(text.span): text for text in texts}
-        texts = [*distinct.values(), *(text for text in texts if distinct[tuple(text.span)] is not text)]
-        ordered = len(distinct) if len(distinct) > 1 and rng.random() < config.paragraphs else 0
-        known = {event.sentence for event in every}
+        # Sentences that overlap have no order, so all but one of them follow the paragraph.
+        as_paragraph, chosen = rng.random() < config.paragraphs, events[: self._count]
+        if as_paragraph or not timeline.timed:
+            chosen = _run_around(events, self._count, rng)
+        chain, others = list[_Text](), list[_Text]()
+        for text in (self._sentence(event, rng) for event in chosen):
+            overlaps = timeline.timed and any(touches(earlier.span[None], text.span) for earlier in chain)
+            (others if overlaps else chain).append(text)
+        texts = sorted(chain, key=lambda text: text.span.sum()) + others
+        ordered = len(chain) if len(chain) > 1 and as_paragraph else 0
+        known, asked_of = {event.sentence for event in timeline.events}, events if timeline.timed else chosen
         while len(texts) < self._count + config.questions_per_video:
-            texts.append(self._question(pick(events, rng), events, known, cut_off, len(rows), rng))
+            texts.append(self._question(pick(asked_of, rng), asked_of, known, cut_off, len(rows), rng))
+        about = np.full(len(texts), -1, np.int32)
+        if not timeline.timed:
+            spans = [text.span for text in texts[: len(chain)]]
+            about[len(chain) :] = [iou(text.asked, spans).argmax() for text in texts[len(chain) :]]
 
         features, mask = pad_rows([rows], 1, length)
         return GrounderExample(
             features[0],
             mask[0],
             extent=np.array([-start, total - start], np.float32),
+            timed=np.asarray(timeline.timed),
+            about=about,
             tokens=np.stack([self._corpus.tokens(text.text) for text in texts]),
             asked=np.array([text.asked for text in texts], np.float32),
             ordered=np.asarray(ordered, np.int32),
-            events=np.asarray(len(distinct), np.int32),
+            events=np.asarray(len(chain), np.int32),
             spans=np.array([text.span for text in texts], np.float32),
             inside=np.array([covered(text.windows, length) for text in texts], np.float32),
             absent=np.array([text.absent for text in texts]),
@@ -116,3 +140,10 @@ class GrounderSampler:
                 if content_words(other.parts[choice]) - content_words(there):
                     return _Text(other.questions[choice], asked=span)
         return true._replace(asked=span, answer=True)
+
+
+def _run_around(events: Sequence[Event], count: int, rng: np.random.Generator) -> list[Event]:
+    """Some that follow one another, as a paragraph's neighbours do, with the first of `events` among them."""
+    order = np.argsort([event.windows[0].sum() for event in events], kind="stable")
+    first = np.clip(order.argmin() - rng.integers(count), 0, max(len(events) - count, 0))
+    return [events[position] for position in order[first : first + count]]

@@ -14,6 +14,7 @@ from tcjax.data import data_folder
 from tcjax.data.annotations import Annotations, file_and_split, read_annotations, read_durations
 from tcjax.data.annotations.queries import TEST, TRAIN, VALIDATION
 from tcjax.data.annotations.times import Hints
+from tcjax.data.cuts import with_cuts
 from tcjax.data.features import Features
 from tcjax.data.grounding.config import DataFiles
 from tcjax.data.synthetic import shapes
@@ -43,8 +44,11 @@ def read_splits(config: DataFiles, *, timed: bool = True) -> Splits:
     root = _root(config)
     train = _read(_train_file(config), config, timed)
     left_out = [_under(root, file) for file in config.leave_out]
-    if config.leave_out_evaluation and (evaluation := evaluation_file(config)) != train.path:
-        left_out.append(evaluation)
+    if config.leave_out_evaluation and (test := evaluation_file(config)) not in (
+        train.path,
+        _validation_file(config),
+    ):
+        left_out.append(test)
     for other in left_out:
         train = _leave_out(train, read_labels(other, config))
 
@@ -57,6 +61,7 @@ def read_splits(config: DataFiles, *, timed: bool = True) -> Splits:
         train, validation = _hold_out(train, config.held_out)
 
     features = Features(feature_paths(config), clip_seconds=config.clip_seconds)
+    features = with_cuts(features, {**train.cuts, **(validation.cuts if validation else {})})
     features.require([*train.by_video(), *(validation.by_video() if validation else ())])
     _check_rate(train, features, root)
     return Splits(train, validation, features)
@@ -80,6 +85,12 @@ def evaluation_file(config: DataFiles) -> Path:
     train, numbered = _train_file(config), _numbered_validation(config)
     found = (_part(file_and_split(train)[0], TEST, config), *numbered[1:], _validation_file(config), *tests)
     return next(filter(None, found), train)
+
+
+def choosing_file(config: DataFiles) -> Path:
+    """What variants of a recipe are compared on: validation data, in CON's form if there is such a file."""
+    named = [] if config.validation else data_folder.named(_root(config), VALIDATION, con=True)
+    return named[0] if len(named) == 1 else _validation_file(config) or evaluation_file(config)
 
 
 def validation_file(config: DataFiles) -> Path | None:
@@ -234,7 +245,10 @@ def _leave_out(train: Annotations, other: Annotations) -> Annotations:
     kept = videos - other.by_video().keys()
     if not kept:
         raise InputError(f"{file}: leaving out its videos leaves nothing of {train.path} to train on")
-    _logger.info("Left out %d of %d training videos: they are in %s", len(videos - kept), len(videos), file)
+    if len(kept) < len(videos):
+        _logger.info(
+            "Left out %d of %d training videos: they are in %s", len(videos - kept), len(videos), file
+        )
     return _keep(train, kept)
 
 

@@ -20,30 +20,48 @@ class GrounderConfig:
         "position",
         "centering",
         "topics",
+        "pooled_tokens",
+        "phrase_words",
+        "tokens_first",
+        "tower_width",
     )
     """What the weights depend on."""
 
     text_encoder: str | None = None
     """A frozen BERT-family model, by hub name or folder; or "words", one-hot. Left out, it is the encoder
     of the features if they are embedded text, and otherwise all-MiniLM-L6-v2."""
-    tokens: int = 8
-    """A sentence's token vectors are averaged into this many, so that every sentence costs the same."""
+    tokens: int = 10
+    """The most tokens of a sentence. Each is a word, encoded on its own; in a longer sentence, a few."""
+    phrase_words: int = 1
+    """A token holds its word and the next ones, up to this many."""
+    pooled_tokens: bool = False
+    """Tokens are equal parts of the sentence's encoding instead, and their extremes bypass the attention."""
+    tokens_first: bool = True
+    """In a block the clips read the words after these have read the clips. Off, both read its inputs."""
+    coverage: bool = True
+    """Tell the routed blocks how likely soft-DTW finds each clip to lie in a step and in its neighbours."""
+    tower_width: int = 0
+    """The width of an MLP that the text tower adds to its closed-form start; 0 for none. It learns what words
+    mean together, and a few thousand sentences of free text by heart."""
+    folds: int = 10
+    """A training video sees a start that was fitted without its part of this many; 1 for the whole fit."""
     width: int = 24
     """The width of the blocks, which run once for every sentence and clip."""
     heads: int = 2
     depth: int = 1
     """How many blocks come before the segments are chosen, and how many routed ones after."""
     cross_attention: bool = True
-    """Off, the blocks keep only their convolutions along time. It is for ablations."""
+    """Off, the blocks keep only their convolutions along time, and see no single word."""
     routing: bool = True
     """Route each sentence to its segment in the later blocks."""
     position: bool = True
     """Tell the model where in the video a clip lies. Off, it knows only relative time."""
     centering: float = 0.7
     """The share of a video's mean feature that is removed, and with it the look of the place."""
-    topics: int = 128
-    """Clips and sentences are also compared through this many clusters of the training text; 0 for none."""
-    text_noise: float = 0.7
+    topics: int | None = None
+    """Clips and sentences are also compared through this many clusters of the training text. Left out, there
+    are 128 if most sentences are repeats, as in a list of steps, and otherwise none."""
+    text_noise: float = 1.0
     """Half the training sentences lose up to this share of their variance to noise, as if reworded."""
     content_dropout: float = 0.5
     """The chance that a sentence is trained on from similarities alone, without its vectors or the clips'."""
@@ -53,9 +71,14 @@ class GrounderConfig:
     """The type of the blocks' activations. Parameters, towers, times and losses are always float32."""
 
     def __post_init__(self) -> None:
-        check_range(self, "tokens", "width", "heads", "depth", low=1)
+        check_range(self, "tokens", "width", "heads", "depth", "phrase_words", "folds", low=1)
         check_range(self, "centering", "text_noise", "content_dropout", high=1)
-        check_range(self, "topics")
+        check_range(self, "topics", "tower_width")
         check_range(self, "dropout", high=0.95)
         if self.width % self.heads:
             raise InputError(f"width must be a multiple of heads, which is {self.heads}")
+
+    @property
+    def routes_alone(self) -> bool:
+        """Whether a sentence on its own is routed too, to the span that the unrouted blocks propose."""
+        return self.routing and not self.tokens_first

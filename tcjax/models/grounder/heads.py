@@ -5,13 +5,50 @@ from typing import NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
-from tcjax.models.grounder.spans import candidate_lengths, candidates
+from tcjax.decoding.candidates import candidate_lengths, candidates
 from tcjax.models.grounder.towers import Match
 from tcjax.models.layers.clips import MASKED, masked_mean, overlap, span_iou
 
 _GAIN = 3.0  # on the heads' outputs, so that a short run can make them confident
+
+
+def at_ends(x: Float[Array, "n t"]) -> Float[Array, "n lengths t"]:
+    """At each candidate's last clip. The gradient of whole slices is far cheaper than a gather's."""
+    padded = jnp.pad(x, [(0, 0), (0, clips := x.shape[1])])
+    return jax.vmap(lambda last: jax.lax.dynamic_slice_in_dim(padded, last, clips, 1), 0, 1)(
+        candidate_lengths(clips) - 1
+    )
+
+
+def within(x: Float[Array, "n t"]) -> Float[Array, "n lengths t"]:
+    """The sum over each candidate's clips."""
+    sums = x.cumsum(1)
+    return at_ends(sums) - (sums - x)[:, None]
+
+
+class SpanTerms(NamedTuple):
+    """A span's logit is its start's, plus its end's, plus weighted sums within it, plus its length's.
+
+    The terms are a few rows, where their table has one for each length.
+    """
+
+    start: Float[Array, "n t"]
+    end: Float[Array, "n t"]
+    summed: Float[Array, "n t"]
+    averaged: Float[Array, "n t"]
+    prior: Float[Array, "n lengths"]
+    per_sum: Float[Array, "n lengths"]
+
+    def log_probs(self, clips: Int[Array, ""]) -> Float[Array, "n lengths t"]:
+        """Of the `candidates` that end within `clips`."""
+        lengths = candidate_lengths(padded := self.start.shape[1])
+        logits = self.start[:, None] + at_ends(self.end) + self.prior[..., None]
+        logits += self.per_sum[..., None] * within(self.summed)
+        logits += within(self.averaged) / lengths[None, :, None]
+        fits = candidates(padded)[None, ..., 1] <= clips
+        return jax.nn.log_softmax(jnp.where(fits, logits, MASKED), axis=(1, 2))
 
 
 class Spans(NamedTuple):
@@ -22,12 +59,14 @@ class Spans(NamedTuple):
         relevance: The log-odds that each clip shows it.
     """
 
+    terms: SpanTerms
     log_probs: Float[Array, "n lengths t"]
     relevance: Float[Array, "n t"]
 
-    def best(self) -> Float[Array, "n 2"]:
-        table = jnp.asarray(candidates(self.relevance.shape[1]), jnp.float32).reshape(-1, 2)
-        return table[self.log_probs.reshape(len(self.relevance), -1).argmax(-1)]
+
+def likeliest(weights: Float[Array, "n lengths t"]) -> Float[Array, "n 2"]:
+    table = jnp.asarray(candidates(weights.shape[2]), jnp.float32).reshape(-1, 2)
+    return table[weights.reshape(len(weights), -1).argmax(-1)]
 
 
 class Readout(nn.Module):
@@ -42,8 +81,6 @@ class Readout(nn.Module):
 
 
 class SpanHead(nn.Module):
-    """A span's logit is its start's, plus its end's, plus weighted means within it, plus its length's."""
-
     @nn.compact
     def __call__(
         self,
@@ -59,27 +96,13 @@ class SpanHead(nn.Module):
         peak = match.relevance.max(-1, where=mask[None], initial=MASKED, keepdims=True)
         above = match.relevance - (peak + masked_mean(match.relevance.T, mask)[:, None]) / 2
 
-        lengths = candidate_lengths(clips)
-        log_lengths = jnp.tile(jnp.log(lengths.astype("f")), (count, 1))
+        log_lengths = jnp.tile(jnp.log(candidate_lengths(clips).astype("f")), (count, 1))
         scales = log_lengths - 2, log_lengths - jnp.log(total) + 2, log_lengths - match.log_length[:, None]
-        certainty = jnp.tile(match.certainty[:, None], (1, len(lengths), 1))
+        certainty = jnp.tile(match.certainty[:, None], (1, log_lengths.shape[1], 1))
         prior, weight = jnp.unstack(Readout(2)(jnp.dstack(scales), certainty), axis=-1)
-        per_sum, per_mean = jnp.exp(weight / _GAIN - log_lengths / 2), jnp.exp(-log_lengths)
-
-        def at_ends(x: Float[Array, "n t"]) -> Float[Array, "n lengths t"]:
-            """At each candidate's last clip. The gradient of whole slices is far cheaper than a gather's."""
-            x = jnp.pad(x, [(0, 0), (0, clips)])
-            return jax.vmap(lambda last: jax.lax.dynamic_slice_in_dim(x, last, clips, 1), 0, 1)(lengths - 1)
-
-        def within(x: Float[Array, "n t"]) -> Float[Array, "n lengths t"]:
-            sums = (x := jnp.where(mask[None], x, 0)).cumsum(1)
-            return at_ends(sums) - (sums - x)[:, None]
-
-        logits = start[:, None] + at_ends(end) + prior[..., None]
-        logits += per_sum[..., None] * within(above + summed) + per_mean[..., None] * within(averaged)
-        fits = candidates(clips)[None, ..., 1] <= mask.sum()
-        log_probs = jax.nn.log_softmax(jnp.where(fits, logits, MASKED), axis=(1, 2))
-        return Spans(log_probs, relevance + above - 1)
+        summed, averaged = (jnp.where(mask[None], x, 0) for x in (above + summed, averaged))
+        terms = SpanTerms(start, end, summed, averaged, prior, jnp.exp(weight / _GAIN - log_lengths / 2))
+        return Spans(terms, terms.log_probs(mask.sum()), relevance + above - 1)
 
 
 class YesNoHead(nn.Module):
@@ -89,7 +112,7 @@ class YesNoHead(nn.Module):
     def __call__(
         self,
         stream: Float[Array, "n t width"],
-        tokens: Float[Array, "n k width"],
+        tokens: Float[Array, "n width"],
         mask: Bool[Array, " t"],
         match: Match,
         found: Spans,
@@ -102,7 +125,7 @@ class YesNoHead(nn.Module):
         peaks = match.similarities.max(1, where=inside[..., None] > 0, initial=-10)
         return Readout(1)(
             masked_mean(stream, inside),
-            tokens.mean(1),
+            tokens,
             masked_mean(match.similarities, inside) / 4,
             peaks / 4,
             jnp.log(chance[:, None] + 1e-4) / 2 + 2,

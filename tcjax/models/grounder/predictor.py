@@ -5,16 +5,21 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
 from tcjax.data.grounding.example import Encoder, pad_rows
-from tcjax.models.answering import checked_rows, row_edges, sigmoid, verdicts
+from tcjax.decoding.candidates import candidate_lengths
+from tcjax.decoding.order import posteriors
+from tcjax.decoding.overlap import ranked_spans
+from tcjax.decoding.scores import SpanTable
+from tcjax.decoding.steps import listed_presence, ordered_spans
+from tcjax.models.answering import aligned, checked_rows, row_edges, sigmoid, verdicts
 from tcjax.models.compiling import Call, each_row, jit_model, padded_length
-from tcjax.models.grounder.decoding import ordered_spans, ranked_spans
-from tcjax.models.grounder.model import Grounder, Inputs
-from tcjax.models.grounder.spans import candidate_lengths
+from tcjax.models.grounder.embedding import Inputs
+from tcjax.models.grounder.heads import SpanTerms
+from tcjax.models.grounder.model import Grounder
+from tcjax.models.grounder.paragraph import REACH, SKIP_COST, Placement
 from tcjax.timeline import (
     Attention,
     Grounding,
@@ -28,18 +33,25 @@ from tcjax.timeline import (
 )
 
 _MOMENTS = 10
-_SENTENCES_PER_CALL, _LEAST_STEPS, _LEAST_CLIPS = 4, 32, 64
+_SENTENCES_PER_CALL, _STEPS_PER_CALL, _LEAST_CLIPS = 4, 16, 64
+_LEAST_ODDS, _MOST_ODDS = -3.0, 6.0  # of a step's presence, as they add to the cost of leaving it out
 
 
 class _Reading(NamedTuple):
     """What the model gives for one sentence, without the padding."""
 
     video: Video
-    log_probs: Float[np.ndarray, "lengths clips"]
+    terms: SpanTerms
     relevance: Float[np.ndarray, " clips"]
     present: float
     happens: float
-    attention: Float[np.ndarray, "layers heads tokens clips"]
+    attention: Float[np.ndarray, "layers heads tokens clips"] | None
+
+    @property
+    def log_probs(self) -> Float[np.ndarray, "lengths clips"]:
+        """Made anew each time, as the tables of many steps in a long video would not fit in memory."""
+        clips = len(self.relevance)
+        return np.asarray(_table(self.terms, clips))[: len(candidate_lengths(clips)), :clips]
 
 
 class Predictor:
@@ -52,6 +64,7 @@ class Predictor:
     def __init__(self, grounder: Grounder, variables: dict[str, Any], encoder: Encoder) -> None:
         self._grounder, self._variables, self._encoder = grounder, variables, encoder
         self._width = len(variables["constants"]["towers"]["clip_mean"])
+        self._layers = grounder.config.depth * (1 if grounder.config.routes_alone else 2)
 
     def ground(self, video: Video, sentences: Sequence[str]) -> list[Grounding]:
         """Up to ten ranked spans for each sentence, and for each row the probability that it shows it."""
@@ -73,26 +86,33 @@ class Predictor:
 
     def align(self, video: Video, steps: Sequence[str]) -> list[Grounding]:
         """One span for each step, in order, with background between them. A skipped step is not `present`."""
-        if not (readings := list(self._read(video, steps, in_order=True))):
+        if not (readings := list(self._read(video, steps, proposals=True))):
             return []
-        spans, scores, kept = ordered_spans(
-            np.stack([r.log_probs for r in readings]), np.array([r.present for r in readings])
-        )
-        seconds = row_edges(video)[spans.astype(int)].tolist()
-        return [
-            Grounding([Moment(start, end, score)], sigmoid(reading.relevance), probability=chance)
-            for (start, end), score, reading, chance in zip(
-                seconds, scores.tolist(), readings, kept.tolist(), strict=True
-            )
+        skip = np.full(len(steps), SKIP_COST)
+        placed = [
+            (step.voters.spans[step.voters.log_weights.argmax()], step.coverage)
+            for step in posteriors(lambda step: SpanTable(readings[step].log_probs), skip)
         ]
+        readings.clear()
+        readings += self._read(video, steps, placed=placed)
+        skip += np.clip([reading.present for reading in readings], _LEAST_ODDS, _MOST_ODDS)
+        spans, scores = ordered_spans(lambda step: SpanTable(readings[step].log_probs), skip)
+        chances = listed_presence(np.array([reading.happens for reading in readings]))
+        return aligned(video, spans, scores, [sigmoid(reading.relevance) for reading in readings], chances)
 
     def check_sentences(self, sentences: Sequence[str]) -> None:
         self._encoder.tokenize(sentences)
 
     def attend(self, video: Video, sentences: Sequence[str]) -> list[Attention]:
-        """Each block's attention from the sentence's tokens to the rows."""
+        """Each block's attention from the sentence's tokens to the rows.
+
+        Blocks that are routed to the model's own answer are left out: they would only repeat it.
+        """
         times = np.lib.stride_tricks.sliding_window_view(row_edges(video), 2)
-        return [Attention(reading.attention, times) for reading in self._read(video, sentences)]
+        return [
+            Attention(np.asarray(reading.attention)[: self._layers], times)
+            for reading in self._read(video, sentences, attention=True)
+        ]
 
     def attend_order(self, video: Video, questions: Sequence[OrderQuestion]) -> list[list[Attention]]:
         """An order is two groundings, so each event attends as it does alone."""
@@ -105,8 +125,7 @@ class Predictor:
         """`ground`, with one intervention for each sentence. It is for analysis, and never for scoring."""
         if len(interventions) != len(sentences):
             raise ValueError(f"got {len(interventions)} interventions for {len(sentences)} sentences")
-        config = self._grounder.config
-        wanted = (2 * config.depth, config.heads), (len(np.asarray(video.features)),)
+        wanted = (self._layers, self._grounder.config.heads), (len(np.asarray(video.features)),)
         for change in interventions:
             if (found := (np.shape(change.heads), np.shape(change.target))) != wanted:
                 raise ValueError(f"expected heads and a target of the shapes {wanted}, got {found}")
@@ -127,45 +146,69 @@ class Predictor:
         video: Video,
         texts: Sequence[str],
         *,
-        asked: Float[np.ndarray, "texts 2"] | None = None,
-        in_order: bool = False,
+        asked: Any = (),
+        placed: Sequence[tuple[np.ndarray, np.ndarray]] = (),
         interventions: Sequence[Intervention] = (),
+        proposals: bool = False,
+        attention: bool = False,
     ) -> Iterator[Call]:
+        """
+        Args:
+            placed: For the steps of a paragraph, each one's segment and coverage.
+            proposals: Give the spans of the unrouted blocks.
+        """
         if isinstance(texts, str):
             raise TypeError("pass a list of sentences, not one string")
         rows, tokens = checked_rows(video, self._width), self._encoder.encode(texts)
-        clips = len(rows)
-        (features,), (mask,) = pad_rows([rows], 1, padded_length(clips, _LEAST_CLIPS))
+        (features,), (mask,) = pad_rows([rows], 1, padded_length(clips := len(rows), _LEAST_CLIPS))
         seen = jax.device_put((features, mask, np.array([0, clips], np.float32)))
-        size = padded_length(len(texts), _LEAST_STEPS) if in_order else _SENTENCES_PER_CALL
-        asked = np.zeros((len(texts), 2)) if asked is None else asked
+        # A step needs its neighbours in the same call, so a paragraph's calls overlap.
+        size, reach = (_STEPS_PER_CALL, REACH) if placed else (_SENTENCES_PER_CALL, 0)
 
-        def block(values: Any, start: int) -> np.ndarray:
-            part = np.asarray(values[start : start + size], np.float32)
-            return np.pad(part, [(0, size - len(part))] + [(0, 0)] * (part.ndim - 1))
+        def block(values: Sequence[Any], first: int, *shape: int) -> np.ndarray:
+            padded = np.zeros((size, *shape), np.float32)
+            for row, value in zip(padded, values[first : first + size], strict=False):
+                row[: len(value)] = value
+            return padded
 
+        config = self._grounder.config
         shares = [change.alpha * np.asarray(change.heads) for change in interventions]
-        targets = [np.pad(change.target, (0, len(mask) - clips)) for change in interventions]
-        ordered = np.int32(len(texts) if in_order else 0)
-        for start in range(0, len(texts), size):
-            inputs = Inputs._make([*seen, block(tokens, start), block(asked, start), ordered])
-            redirect = (block(shares, start), block(targets, start)) if interventions else None
-            yield (
-                [video] * len(texts[start : start + size]),
-                _run(self._grounder)(self._variables, inputs, redirect),
+        targets = [change.target for change in interventions]
+        segments, coverage = zip(*placed, strict=True) if placed else ((), ())
+        for start in range(0, len(texts), size - 2 * reach):
+            first, stop = max(start - reach, 0), min(start + size - 2 * reach, len(texts))
+            ordered = np.int32(min(len(placed[first:]), size))
+            inputs = Inputs._make(
+                [*seen, block(tokens, first, *tokens[0].shape), block(asked, first, 2), ordered]
             )
+            placement = Placement._make([block(segments, first, 2), block(coverage, first, len(mask))])
+            redirect = shares and (
+                block(shares, first, 2 * config.depth, config.heads),
+                block(targets, first, len(mask)),
+            )
+            out = _run(self._grounder)(self._variables, inputs, placement, redirect)
+            spans = out["proposed" if proposals else "found"]
+            results = [
+                *spans,
+                out["present"],
+                out["happens"],
+                *([out["attention"], out["words"]] * attention),
+            ]
+            yield [None] * (start - first) + [video] * (stop - start), results
 
 
 def _readings(calls: Iterable[Call]) -> Iterator[_Reading]:
-    for video, table, curve, present, happens, attention in each_row(calls):
-        clips = len(video.features)
-        table = table[: len(candidate_lengths(clips)), :clips]
-        yield _Reading(video, table, curve[:clips], present, happens, attention[..., :clips])
+    for video, *results in each_row(calls):
+        if video is not None:
+            clips, count = len(video.features), len(SpanTerms._fields)
+            curve, present, happens, *heads = results[count:]
+            attention = heads[0][:, :, heads[1], :clips] if heads else None
+            yield _Reading(video, SpanTerms(*results[:count]), curve[:clips], present, happens, attention)
 
 
 def _grounding(reading: _Reading) -> Grounding:
-    spans, scores = ranked_spans(reading.log_probs, _MOMENTS)
-    seconds = row_edges(reading.video)[spans.astype(int)].tolist()
+    spans, scores = ranked_spans(SpanTable(reading.log_probs), _MOMENTS)
+    seconds = row_edges(reading.video)[spans].tolist()
     moments = [
         Moment(start, end, score) for (start, end), score in zip(seconds, scores.tolist(), strict=True)
     ]
@@ -178,13 +221,26 @@ def _grounding(reading: _Reading) -> Grounding:
 
 @functools.cache
 def _run(grounder: Grounder) -> Any:
-    def run(variables: dict[str, Any], inputs: Inputs, redirect: Any) -> tuple[jax.Array, ...]:
+    def run(variables: dict[str, Any], inputs: Inputs, placement: Placement, redirect: Any) -> dict[str, Any]:
         def edit(layer: int, weights: jax.Array) -> jax.Array:
             share, target = redirect
             aimed = weights.sum(-1, keepdims=True) * target[:, None, None]
             return weights + share[:, layer, :, None, None] * (aimed - weights)
 
-        out: Any = grounder.apply(variables, inputs, edit=edit if redirect else None)
-        return *out.found, out.present, out.happens, jnp.asarray(out.attention)
+        out: Any = grounder.apply(variables, inputs, placement, edit=edit if redirect else None)
+        stages = {
+            name: (*getattr(out, name).terms, getattr(out, name).relevance) for name in ("proposed", "found")
+        }
+        return stages | {
+            "present": out.present,
+            "happens": out.happens,
+            "attention": out.attention,
+            "words": out.match.token_mask,
+        }
 
     return jit_model(run)
+
+
+@jax.jit
+def _table(terms: SpanTerms, clips: jax.Array) -> jax.Array:
+    return jax.tree.map(lambda term: term[None], terms).log_probs(clips)[0]

@@ -1,8 +1,9 @@
-"""Two linear towers that put clips and sentences in one space.
+"""Two towers that put clips and sentences in one space.
 
 The text tower is a ridge regression from a sentence to the mean of its clips, and the clip tower whitens.
 Both are held as eigendecompositions, which `training/grounder/fitting.py` makes, so that the ridge penalty
-and the strength of the whitening are parameters that the heads' gradient trains.
+and the strength of the whitening are parameters that the heads' gradient trains. Where sentences
+are many for their words, an MLP beside the regression learns what words mean together.
 """
 
 from typing import NamedTuple
@@ -59,10 +60,11 @@ class Match(NamedTuple):
     Attributes:
         clips: Whitened, of length 1.
         sentences: Where each one's clips are expected, in the same space.
-        tokens: With their noise, in training.
+        text: The sentences' vectors, with their noise in training.
+        tokens: The like for their tokens, of which `token_mask` marks the real ones.
         similarities: In logits, for each view, the change, the topics, and last a shared encoder, if any.
         relevance: Their weighted sum.
-        token_relevance: The like for each token.
+        token_similarities: For each token, through the towers and by a shared encoder, if any.
         certainty: How far the training sentences bear on each sentence, in a few measures.
         log_length: The expected length, in clips.
         place: The expected middle, from -1 at the start of the video to 1 at its end.
@@ -70,10 +72,12 @@ class Match(NamedTuple):
 
     clips: Float[Array, "t d"]
     sentences: Float[Array, "n d"]
+    text: Float[Array, "n token_width"]
     tokens: Float[Array, "n k token_width"]
+    token_mask: Bool[Array, "n k"]
     similarities: Float[Array, "n t views"]
     relevance: Float[Array, "n t"]
-    token_relevance: Float[Array, "n k t"]
+    token_similarities: Float[Array, "n k t token_views"]
     certainty: Float[Array, "n measures"]
     log_length: Float[Array, " n"]
     place: Float[Array, " n"]
@@ -117,54 +121,66 @@ class Towers(nn.Module):
         *,
         train: bool = False,
     ) -> Match:
-        fit, views = Fit(**self.variables["constants"]), len(_RIDGES)
-        rows = centred(features - fit.clip_mean[None], mask, self.config.centering) @ fit.clip_axes
+        config, fit, views = self.config, Fit(**self.variables["constants"]), len(_RIDGES)
+        if not (config.cross_attention or config.pooled_tokens):
+            tokens = tokens[:, [0, 0]]  # the sentence is its only token
+        token_mask = tokens[:, 1:].any(-1) | config.pooled_tokens
+        rows = centred(features - fit.clip_mean[None], mask, config.centering) @ fit.clip_axes
         metric = self._factor("axis_gains", (views, rows.shape[1]), pace=1) / (
             fit.clip_variances[None] + (jnp.array(_SHRINKAGES) * self._factor("shrinkage", (views,)))[:, None]
         )
         ridges = jnp.array(_RIDGES) * self._factor("ridge", (views,))
         inverse = 1 / (fit.text_variances[None] + ridges[:, None])
 
-        words = tokens[..., : len(fit.text_mean)] - fit.text_mean[None, None]
-        words = self._reworded(words, fit) if train and self.config.text_noise else words
-        coordinates = words @ fit.text_axes
-        pooled = coordinates.mean(1)
+        texts = tokens[..., : len(fit.text_mean)] - fit.text_mean[None, None]
+        texts = self._reworded(texts, fit) if train and config.text_noise else texts
+        coordinates = texts @ fit.text_axes
+        text, pooled = texts[:, 0], coordinates[:, 0]
         expected, (log_length, place) = _split_targets((pooled[:, None] * inverse[None]) @ fit.moments)
+        # Single tokens use the middle view. It trains through whole sentences, at a fraction of the cost.
+        middle, whiten = jax.lax.stop_gradient((inverse[1], jnp.sqrt(metric[1])))
+        each = (coordinates[:, 1:] * middle[None, None]) @ fit.moments[:, :-2]
+        if config.tower_width:
+            learned = Residual(config.tower_width, rows.shape[1], name="text")(texts)
+            expected, each = expected + learned[:, :1], each + learned[:, 1:]
         clip_norms = jnp.sqrt(jnp.square(rows) @ metric.T + 1e-6)
         norms = jnp.sqrt((jnp.square(expected) * metric[None]).sum(-1) + 1e-6)
         directions = expected * metric[None] * (_LOGITS_PER_COSINE / norms[..., None])
         similarities = jnp.einsum("nvd,td->ntv", directions, rows) / clip_norms[None]
-
-        # Single tokens use the middle view. It trains through whole sentences, at a fraction of the cost.
-        middle, whiten = jax.lax.stop_gradient((inverse[1], jnp.sqrt(metric[1])))
-        each = unit((coordinates * middle[None, None]) @ fit.moments[:, :-2] * whiten[None, None])
-        token_relevance = _LOGITS_PER_COSINE * each @ jax.lax.stop_gradient(unit(rows * whiten[None])).T
+        by_token = [
+            _LOGITS_PER_COSINE
+            * unit(each * whiten[None, None])
+            @ jax.lax.stop_gradient(unit(rows * whiten[None])).T
+        ]
 
         expected_change = unit((pooled * middle[None]) @ fit.change_moments * whiten[None])
         curves = [
             similarities,
             _LOGITS_PER_COSINE * expected_change @ unit(change(rows, mask) * whiten[None]).T,
         ]
-        curves += [self._by_topic(rows, mask, words.mean(1), fit)] if self.config.topics else []
+        curves += [self._by_topic(rows, mask, text, fit)] if config.topics else []
         similarities = jnp.dstack(curves)
         weights = jnp.full(similarities.shape[-1], 0 if self.shared else 1 / similarities.shape[-1])
         if self.shared:
             zero_shot = self.shared * tokens[..., -features.shape[1] :] @ features.T
-            similarities = jnp.dstack([similarities, zero_shot.mean(1)])
-            weights, token_relevance = jnp.append(weights, 0.5), (token_relevance + zero_shot) / 2
+            similarities = jnp.dstack([similarities, zero_shot[:, 0]])
+            weights = jnp.append(weights, 0.5)
+            by_token.append(zero_shot[:, 1:])
         weights += self.param("view_weights", nn.initializers.zeros, weights.shape)
 
         # What the regression explains of a sentence: one less its predictive variance, as a Gaussian process.
         known = jnp.square(pooled) @ (fit.text_variances[None] * inverse).T
-        known /= jnp.square(words.mean(1)).sum(-1, keepdims=True) + 1e-6
+        known /= jnp.square(text).sum(-1, keepdims=True) + 1e-6
         strength = jnp.log(norms / masked_mean(clip_norms, mask)[None].clip(1e-3) + 0.05) + 1
         return Match(
             clips=unit(rows * jnp.sqrt(metric[1:2])),
             sentences=unit(expected[:, 1] * jnp.sqrt(metric[1:2])),
-            tokens=words,
+            text=text,
+            tokens=texts[:, 1:],
+            token_mask=token_mask,
             similarities=similarities,
             relevance=similarities @ weights,
-            token_relevance=token_relevance,
+            token_similarities=jnp.stack(by_token, axis=-1),
             certainty=jax.lax.stop_gradient(jnp.hstack([4 * known - 2, strength])),
             log_length=fit.log_length + log_length[:, 1],
             place=place[:, 1],
@@ -206,9 +222,21 @@ class Towers(nn.Module):
         draws = jax.random.normal(noise_key, (len(words), 1, len(fit.text_variances)))
         spread = jnp.sqrt(fit.text_variances + fit.text_variances.mean())
         noise = unit((draws * spread[None, None]) @ fit.text_axes.T)
-        length = jnp.linalg.norm(words.mean(1, keepdims=True), axis=-1, keepdims=True)
+        length = jnp.linalg.norm(words[:, :1], axis=-1, keepdims=True)
         return jnp.sqrt(1 - lost) * words + jnp.sqrt(lost) * length * noise
 
 
 def _split_targets(targets: Float[Array, "n views d+2"]) -> tuple[Array, tuple[Array, Array]]:
     return targets[..., :-2], (targets[..., -2], targets[..., -1])
+
+
+class Residual(nn.Module):
+    """An MLP whose output starts at zero, and grows as fast whatever its width."""
+
+    hidden: int
+    outputs: int
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
+        hidden = nn.gelu(nn.Dense(self.hidden)(x * x.shape[-1] ** 0.5))
+        return nn.Dense(self.outputs, False, kernel_init=nn.initializers.zeros)(hidden) / self.hidden

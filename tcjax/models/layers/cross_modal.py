@@ -25,8 +25,8 @@ class CrossModalBlock(nn.Module):
 
     The penalty is the `routing_penalty` between a clip's time and a token's segment, in both directions. A
     clip attends to the tokens, or rests on a learned key that is never routed. A token attends to the clips
-    and the tokens in one softmax, so its share on the video is what TCAS ranks heads by. Both read the
-    block's inputs, so a segment's tokens reach no clip far outside it.
+    and the tokens in one softmax, so its share on the video is what TCAS ranks heads by. A segment's
+    tokens reach no clip far outside it.
 
     Clips do not attend to clips: put a temporal layer between blocks. Memory grows with clips × tokens.
 
@@ -40,6 +40,8 @@ class CrossModalBlock(nn.Module):
         attention_bins: The returned attention is summed into this many stretches of equal duration, as
             `tcas_loss` needs it. None leaves one for each clip.
         dtype: Of the activations. The softmax is in float32.
+        tokens_first: The clips read the tokens after these have read the clips, with the same parameters. A
+            routed token is then read only by those of its own segment. By default both read the inputs.
 
     Examples:
         >>> block = CrossModalBlock(num_heads=2)
@@ -59,6 +61,7 @@ class CrossModalBlock(nn.Module):
     sigma: float | None = None
     attention_bins: int | None = 8
     dtype: DTypeLike | None = None
+    tokens_first: bool = False
 
     @nn.compact
     def __call__(
@@ -114,26 +117,33 @@ class CrossModalBlock(nn.Module):
         gain = self.param("similarity_gain", nn.initializers.ones, (1, self.num_heads, 1, 1))
         if similarity is not None:
             bias += gain * jnp.where(read[..., None] & seen[:, None], similarity, 0)[:, None]
-        clip_query, clip_key, clip_value = self._project(clips, "clip")
-        token_query, token_key, token_value = self._project(tokens, "token")
-
-        # Time is the last axis in both directions, as it is the longest.
-        on_tokens = jnp.where(read[:, None, :, None], _logits(token_key, clip_query) + bias, MASKED)
+        project_tokens = self._projection(width, "token")
+        clip_query, clip_key, clip_value = self._projection(width, "clip")(clips)
+        token_query, token_key, token_value = project_tokens(tokens)
         rest = self.param("rest", nn.initializers.normal(0.02), (1, *clip_query.shape[1:3], 1))
-        weights = _softmax_beside(on_tokens, (rest * clip_query).sum(-2, keepdims=True), axis=-2)[0]
-        from_tokens = jnp.einsum("bhdk,bhkt->bhdt", token_value, weights.astype(token_value.dtype))
 
+        # The tokens read the clips. Time is the last axis in both directions, as it is the longest.
+        visible = read[:, None]
+        if self.tokens_first and token_segments is not None:
+            owners = jnp.asarray(token_segments)
+            visible &= (owners[:, None] < 0) | (owners[:, None] == owners[..., None])
         on_clips, among = _softmax_beside(
             jnp.where(seen[:, None, None], _logits(token_query, clip_key) + bias, MASKED),
-            jnp.where(read[:, None, None], _logits(token_query, token_key), MASKED),
+            jnp.where(visible[:, None], _logits(token_query, token_key), MASKED),
             axis=-1,
         )
         on_clips = edit_attention(on_clips) if edit_attention else on_clips
         from_clips = jnp.einsum("bhdt,bhkt->bhdk", clip_value, on_clips.astype(clip_value.dtype))
         from_clips += jnp.einsum("bhdj,bhkj->bhdk", token_value, among.astype(token_value.dtype))
-
-        clips = jnp.where(seen[..., None], self._update(clips, from_tokens, "clip", deterministic), 0)
         tokens = jnp.where(read[..., None], self._update(tokens, from_clips, "token", deterministic), 0)
+
+        # The clips read the tokens.
+        if self.tokens_first:
+            _, token_key, token_value = project_tokens(tokens)
+        on_tokens = jnp.where(read[:, None, :, None], _logits(token_key, clip_query) + bias, MASKED)
+        weights = _softmax_beside(on_tokens, (rest * clip_query).sum(-2, keepdims=True), axis=-2)[0]
+        from_tokens = jnp.einsum("bhdk,bhkt->bhdt", token_value, weights.astype(token_value.dtype))
+        clips = jnp.where(seen[..., None], self._update(clips, from_tokens, "clip", deterministic), 0)
         if not return_attention:
             return clips, tokens
         attention = jnp.where(read[:, None, :, None], on_clips, 0)
@@ -141,11 +151,13 @@ class CrossModalBlock(nn.Module):
             attention = bin_attention(attention, times, bins=self.attention_bins, clip_mask=seen)
         return clips, tokens, attention
 
-    def _project(self, x: Float[Array, "b n d"], name: str) -> tuple[Float[Array, "b heads depth n"], ...]:
-        """Queries, keys and values."""
-        x = nn.RMSNorm(dtype=self.dtype, name=f"{name}_norm")(x)
-        projected = nn.Dense(3 * x.shape[-1], use_bias=False, dtype=self.dtype, name=f"{name}_qkv")(x)
-        return jnp.unstack(projected.mT.reshape(len(x), 3, self.num_heads, -1, x.shape[1]), axis=1)
+    def _projection(self, width: int, name: str) -> Callable[[Array], tuple[Array, ...]]:
+        """From [b, n, d] to queries, keys and values, each [b, heads, depth, n]."""
+        norm = nn.RMSNorm(dtype=self.dtype, name=f"{name}_norm")
+        dense = nn.Dense(3 * width, use_bias=False, dtype=self.dtype, name=f"{name}_qkv")
+        return lambda x: jnp.unstack(
+            dense(norm(x)).mT.reshape(len(x), 3, self.num_heads, -1, x.shape[1]), axis=1
+        )
 
     def _update(
         self,

@@ -157,7 +157,7 @@ def _extend(
 @functools.cache
 def jitted(function: Callable[..., Any], static_argnames: Any = "decoder", **options: Any) -> Any:
     """On first use, because choosing the compiler's options starts JAX's backend."""
-    return jit_model(function, static_argnames=static_argnames, **options)
+    return jit_model(function, effort=3, static_argnames=static_argnames, **options)
 
 
 def bucket(count: int, in_octave: int = 2) -> int:

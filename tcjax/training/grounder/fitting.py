@@ -6,6 +6,8 @@ learns how far to trust the towers on new ones.
 """
 
 import functools
+import itertools
+import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -21,7 +23,7 @@ from tcjax.models.grounder.towers import TOPIC_SHRINKAGE, Fit, centred, change
 
 FOLDS = "folds"  # the collection of the fits without each fold
 
-_FOLDS = 10
+_MOST_VIDEOS = 5000
 _CLIP_AXES, _TEXT_AXES = 256, 384
 _TOPIC_RIDGE, _LLOYD_STEPS = 0.5, 10
 
@@ -56,31 +58,37 @@ def without_video(variables: dict[str, Any], video: Any) -> dict[str, Any]:
     return {"params": variables["params"], "constants": {"towers": variables["constants"]["towers"] | own}}
 
 
+def sample(videos: int, folds: int) -> list[range]:
+    """The indices in each fold, spread evenly, and bounded in all."""
+    return [
+        range(fold, videos, folds * math.ceil(videos / _MOST_VIDEOS)) for fold in range(min(folds, videos))
+    ]
+
+
 def fit_towers(corpus: Corpus, config: GrounderConfig, text_width: int, earlier: Fit | None = None) -> Fits:
-    """The fit to all of `corpus`, and those without each fold.
+    """The fit to an even sample of `corpus`, and those without each fold.
 
     Args:
         text_width: How many of a token's columns, from the first, the text tower reads.
         earlier: Another run's fit. Its means and clip axes are kept, and its sentences count beside these.
     """
-    events = [event for timeline in corpus.timelines for event in timeline.events]
-    count = len(corpus.timelines)
+    samples = sample(len(corpus.timelines), config.folds)
+    events = [
+        event for video in sorted(itertools.chain(*samples)) for event in corpus.timelines[video].events
+    ]
     texts = np.array([_pooled(corpus, event.sentence, text_width) for event in events])
     means = _Means(corpus.feature_mean, texts.mean(0), np.mean([_log_length(e.windows) for e in events]))
     if earlier:
         means = _Means(earlier.clip_mean, earlier.text_mean, earlier.log_length)
     topics = _topics(
-        np.vstack([texts - means.text_mean, *([earlier.topics] if earlier else [])]), config.topics
+        np.vstack([texts - means.text_mean, *([earlier.topics] if earlier else [])]), config.topics or 0
     )
-    folds = [
-        _total(_sums(corpus, video, means, config.centering) for video in range(fold, count, _FOLDS))
-        for fold in range(min(_FOLDS, count))
-    ]
+    folds = [_total(_sums(corpus, video, means, config.centering) for video in own) for own in samples]
     total = _total(folds)
     axes, variances = (
         (earlier.clip_axes, earlier.clip_variances) if earlier else _clip_axes(total, len(events))
     )
-    others = [_Sums(*map(np.subtract, total, fold)) for fold in folds] if count > 1 else [total]
+    others = [_Sums(*map(np.subtract, total, fold)) for fold in folds] if len(folds) > 1 else [total]
     whole, *without = towers = [_text_tower(sums, np.asarray(axes), earlier) for sums in (total, *others)]
     for tower in towers:
         expected = topics @ tower["text_axes"] / (tower["text_variances"] + _TOPIC_RIDGE) @ tower["moments"]
@@ -91,7 +99,7 @@ def fit_towers(corpus: Corpus, config: GrounderConfig, text_width: int, earlier:
 
 
 def _pooled(corpus: Corpus, sentence: str, width: int) -> Float[np.ndarray, " token_width"]:
-    return corpus.tokens(sentence)[:, :width].mean(0, dtype=np.float64)
+    return corpus.tokens(sentence)[0, :width].astype(np.float64)
 
 
 def _log_length(windows: Float[np.ndarray, "windows 2"]) -> float:

@@ -5,22 +5,26 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, Int
 
 from tcjax import ops
 from tcjax.data.grounding.example import GrounderExample
+from tcjax.decoding.candidates import candidate_lengths, candidates
+from tcjax.models.grounder.embedding import Inputs
 from tcjax.models.grounder.heads import Spans
-from tcjax.models.grounder.model import Grounder, Inputs, Outputs
-from tcjax.models.grounder.segments import matrix_size, with_background
-from tcjax.models.grounder.spans import candidates
-from tcjax.models.layers.clips import MASKED, overlap, span_iou, unit
+from tcjax.models.grounder.model import Grounder, Outputs
+from tcjax.models.grounder.paragraph import coverage, order_cost
+from tcjax.models.layers.clips import MASKED, span_iou, unit
 from tcjax.training.grounder.fitting import without_video
 from tcjax.training.terms import MethodSettings, Term, weighted_sum
 
 _IOU_TEMPERATURE = 0.08  # of the target over the candidate spans
 _DISJOINT_PENALTY = 1e3  # takes a candidate that misses the event out of that target
 _EVENT_CLIPS = 8.0  # a rule of thumb: relevance is averaged over the geometric mean of this and all clips
+_PULL = 6.0  # the log-odds for an untimed step's first guess, against a span apart from it
+_LENGTH_SPREAD = 0.7  # of the log of an untimed step's length, around its guess
 _BRIDGE_EVENTS = 4  # as in TCP, whose margin is set for index times 0 to 3
 
 
@@ -28,6 +32,8 @@ _BRIDGE_EVENTS = 4  # as in TCP, whose margin is set for index times 0 to 3
 class LossConfig(MethodSettings):
     """The weight of each term, where 0 switches it off, and the methods' own settings."""
 
+    gamma: float = 1.0
+    """Soft-DTW's smoothness. At 1 its value is a negative log-probability."""
     span: float = 1.0
     """The cross-entropy over candidate spans, before routing and after."""
     relevance: float = 1.0
@@ -38,8 +44,8 @@ class LossConfig(MethodSettings):
     """Yes/no questions about true and wrong spans and sentences."""
     presence: float = 0.5
     """Whether a sentence happens anywhere in the video."""
-    soft_dtw: float = 0.0
-    """Soft-DTW over clips × sentences and background, for each clip. It needs only their order."""
+    soft_dtw: float = 1.0
+    """Soft-DTW over spans: that the sentences, each found on its own, come in order. It needs no times."""
     bridge: float = 0.0
     """The Brownian-bridge hinge on the sentences, and on the clips that they are aligned with."""
     tcas: float = 0.0
@@ -51,70 +57,117 @@ def grounder_loss(
 ) -> tuple[Float[Array, ""], dict[str, Float[Array, ""]]]:
     """The weighted loss; and for the log each unweighted term, with how often the methods were active."""
 
+    pull = (
+        0 if grounder.shared else _PULL
+    )  # with a shared encoder, the blocks soon know better than the guess
+
     def one_video(example: Any, key: Array) -> tuple[dict[str, Term], tuple[Array, Array]]:
-        inputs = Inputs(*(getattr(example, name) for name in Inputs._fields))
+        inputs = Inputs(
+            example.features,
+            example.mask,
+            example.extent,
+            example.tokens.astype("f"),
+            example.asked,
+            example.ordered,
+        )
         keys = dict(zip(("noise", "dropout"), jax.random.split(key), strict=True))
         own = without_video(variables, example.video)  # or the towers would know it by heart
-        out: Any = grounder.apply(
-            own, inputs._replace(tokens=inputs.tokens.astype("f")), train=True, rngs=keys
+        out: Any = grounder.apply(own, inputs, about=example.about, train=True, rngs=keys)
+        iou = span_iou(
+            example.spans[:, None, None], jnp.asarray(candidates(len(example.mask)), jnp.float32)[None]
         )
-        terms = (
-            _task_terms(out, example)
-            | _soft_dtw_terms(out, example, config)
-            | _tcas_terms(out, example, config)
+        target, inside, order = (
+            _near(iou, out.proposed.log_probs > MASKED / 2),
+            example.inside,
+            dict[str, Term](),
         )
-        events = unit(overlap(example.spans, len(example.mask)) @ out.match.clips)
-        return terms, (events, out.match.sentences)
+        if config.soft_dtw:
+            order, posterior = _soft_dtw_terms(out, pull * (iou - 1), example, config.gamma)
+            # Without times, the alignment takes the place of the first guess.
+            aligned = ~example.timed & (jnp.arange(len(iou)) < example.events)[:, None]
+            target = jnp.where(aligned[..., None], posterior, target)
+            inside = jnp.where(aligned, coverage(posterior), inside)
+        terms = _task_terms(out, example, target, inside) | order | _tcas_terms(out, example, config)
+        return terms, (unit(inside @ out.match.clips), out.match.sentences)
 
     terms, sequences = jax.vmap(one_video)(batch, jax.random.split(key, len(batch.video)))
     return weighted_sum(terms | _bridge_terms(sequences, jnp.asarray(batch.events), config), config)
 
 
-def _task_terms(out: Outputs, example: Any) -> dict[str, Term]:
-    timed, asked = example.spans[:, 1] > 0, example.asked[:, 1] > 0
-    labelled, mask = timed | example.absent, example.mask[None]
-    iou = span_iou(example.spans[:, None, None], jnp.asarray(candidates(mask.shape[1]), jnp.float32)[None])
-    fits = out.proposed.log_probs > MASKED / 2
+def _near(iou: Float[Array, "n lengths t"], fits: Bool[Array, "n lengths t"]) -> Float[Array, "n lengths t"]:
+    """A distribution over the candidates that overlap a span well."""
     merit = iou / _IOU_TEMPERATURE - _DISJOINT_PENALTY * (iou == 0)
-    target = jax.nn.softmax(jnp.where(fits, merit, MASKED), axis=(1, 2))
-    size = example.inside.sum(-1)
+    return jax.nn.softmax(jnp.where(fits, merit, MASKED), axis=(1, 2))
+
+
+def _task_terms(
+    out: Outputs, example: Any, target: Float[Array, "n lengths t"], inside: Float[Array, "n t"]
+) -> dict[str, Term]:
+    occurs, asked, mask = example.spans[:, 1] > 0, example.asked[:, 1] > 0, example.mask[None]
+    size = inside.sum(-1)
 
     def span_loss(spans: Spans) -> Float[Array, " n"]:
         return -(target * spans.log_probs).sum((1, 2))
 
     def relevance_loss(spans: Spans) -> Float[Array, " n"]:
-        each = optax.sigmoid_binary_cross_entropy(spans.relevance, example.inside)
+        each = optax.sigmoid_binary_cross_entropy(spans.relevance, inside)
         return each.sum(-1, where=mask) / jnp.sqrt(mask.sum() * _EVENT_CLIPS)
 
     # A yes/no question is routed to its span, which may give the answer away: its routed spans get no loss.
     stages = out.proposed, out.found
     where = optax.softmax_cross_entropy(
-        jnp.where(mask, out.match.relevance, MASKED), example.inside / size[:, None].clip(1e-6)
+        jnp.where(mask, out.match.relevance, MASKED), inside / size[:, None].clip(1e-6)
     )
     # The present sentences together weigh about as much as the absent ones, which are fewer.
-    balance = jnp.where(example.absent, 1, 0.5 / (len(timed) - 1)) * labelled
+    balance = jnp.where(example.absent, 1, occurs * 0.5 / (len(occurs) - 1))
+    answerable = asked & (example.timed | (example.ordered > 0))
+    labelled = occurs | example.absent
     return {
-        "loss/span": Term(jnp.stack([span_loss(s) for s in stages]), jnp.stack([timed, timed & ~asked])),
-        "loss/relevance": Term(jnp.stack([relevance_loss(s) for s in stages]), jnp.stack([labelled, ~asked])),
-        "loss/towers": Term(where, timed),
-        "loss/verification": Term(optax.sigmoid_binary_cross_entropy(out.happens, example.answers), asked),
-        "accuracy/verification": Term((out.happens > 0) == example.answers, asked),
-        "loss/presence": Term(optax.sigmoid_binary_cross_entropy(out.present, timed), balance),
-        "accuracy/presence": Term((out.present > 0) == timed, balance),
+        "loss/span": Term(jnp.stack([span_loss(s) for s in stages]), jnp.stack([occurs, occurs & ~asked])),
+        "loss/relevance": Term(
+            jnp.stack([relevance_loss(s) for s in stages]), jnp.stack([labelled, labelled & ~asked])
+        ),
+        "loss/towers": Term(where, occurs),
+        "loss/verification": Term(
+            optax.sigmoid_binary_cross_entropy(out.happens, example.answers), answerable
+        ),
+        "accuracy/verification": Term((out.happens > 0) == example.answers, answerable),
+        "loss/presence": Term(optax.sigmoid_binary_cross_entropy(out.present, occurs), balance),
+        "accuracy/presence": Term((out.present > 0) == occurs, balance),
     }
 
 
-def _soft_dtw_terms(out: Outputs, example: Any, config: LossConfig) -> dict[str, Term]:
-    """A cell costs the negative log-probability of its row among the rows, so collapse gains nothing."""
-    if not config.soft_dtw:
-        return {}
-    in_order = jnp.arange(len(example.spans)) < example.events
-    logits = jnp.where(in_order[:, None], out.proposed.relevance, MASKED)
-    background = jnp.logaddexp(0, jax.nn.logsumexp(logits, axis=0))
-    cost, clips = with_background(background[None] - logits, background), example.mask.sum()
-    value = ops.soft_dtw(cost, gamma=config.gamma, lengths=matrix_size(example.events, clips))
-    active = example.events > 1
-    return {"loss/soft_dtw": Term(value / clips, active), "active/soft_dtw": Term(active, jnp.ones(()))}
+def _soft_dtw_terms(
+    out: Outputs, to_guess: Float[Array, "n lengths t"], example: Any, gamma: float
+) -> tuple[dict[str, Term], Float[Array, "n lengths t"]]:
+    """-log P(the sentences, each found on its own, come in order); and the posterior over their spans.
+
+    An untimed sentence is drawn towards its first guess, which knew the whole paragraph and not only a crop.
+    """
+    steps, proposed = example.events, out.proposed.log_probs
+    proposed += jnp.where(example.timed, 0, _to_guessed_lengths(proposed, example)[..., None] + to_guess)
+    each_stage = jax.vmap(jax.value_and_grad(order_cost), (0, None, None, None))
+    costs, gradients = each_stage(
+        jnp.stack([proposed, out.found.log_probs]), steps, example.mask.sum(), gamma
+    )
+    # The routed blocks are told a paragraph's order, and without times they learn from the posterior.
+    active = steps > 1
+    counts = jnp.stack([active, active & example.timed & (example.ordered == 0)])
+    terms = {"loss/soft_dtw": Term(costs / steps, counts), "active/soft_dtw": Term(active, jnp.ones(()))}
+    return terms, jax.lax.stop_gradient(-gradients[0])
+
+
+def _to_guessed_lengths(log_probs: Float[Array, "n lengths t"], example: Any) -> Float[Array, "n lengths"]:
+    """Holds the distribution of lengths fixed. Left free, the shortest spans win: they fit any order."""
+    lengths, own = candidate_lengths(len(example.mask)).astype("f"), jax.nn.logsumexp(log_probs, axis=2)
+    guessed = jnp.log(jnp.diff(example.spans).clip(1))
+    usual = (guessed + guessed[:, 0].mean(where=jnp.arange(len(guessed)) < example.events)) / 2
+    widths = np.log(np.diff(lengths, prepend=0) / lengths)
+    density = widths[None] - jnp.square((np.log(lengths)[None] - usual) / _LENGTH_SPREAD) / 2
+    fits = own > MASKED / 2
+    return jax.lax.stop_gradient(
+        jnp.where(fits, jax.nn.log_softmax(jnp.where(fits, density, MASKED)) - own, 0)
+    )
 
 
 def _tcas_terms(out: Outputs, example: Any, config: LossConfig) -> dict[str, Term]:
@@ -129,7 +182,11 @@ def _tcas_terms(out: Outputs, example: Any, config: LossConfig) -> dict[str, Ter
         clip_mask=jnp.tile(example.mask, (count, 1)),
     )
     loss, kept = ops.tcas_rows(
-        binned, top_heads=config.tcas_heads, threshold=config.tcas_threshold, margin=config.tcas_margin
+        binned,
+        token_mask=out.match.token_mask,
+        top_heads=config.tcas_heads,
+        threshold=config.tcas_threshold,
+        margin=config.tcas_margin,
     )
     timed = example.spans[:, 1] > 0
     return {"loss/tcas": Term(loss, timed), "active/tcas": Term(kept, timed)}

@@ -2,6 +2,7 @@
 
 import dataclasses
 from pathlib import Path
+from typing import ClassVar
 
 import jax
 
@@ -10,6 +11,7 @@ from tcjax.data.grounding.config import GrounderData
 from tcjax.models.grounder.config import GrounderConfig
 from tcjax.models.grounder.model import Grounder
 from tcjax.models.grounder.predictor import Predictor
+from tcjax.settings import check_range
 from tcjax.training.grounder.objective import LossConfig
 from tcjax.training.step import TrainConfig
 from tcjax.training.tasks import DATA_FILES, EvaluationData, Recipe, StoredRun
@@ -20,8 +22,11 @@ from tcjax.training.text_encoder import stored_encoder, text_side
 class GrounderTraining(TrainConfig):
     """The optimiser and the loop."""
 
-    steps: int = 500
-    batch_size: int = 16
+    steps: int | None = None  # type: ignore[assignment]
+    """Left out, the length follows the data, by `examples_per_sentence`, and is at least 500 steps."""
+    examples_per_sentence: float = 3.0
+    """An example is a video with a few of its sentences, so each sentence is seen a few times more often."""
+    batch_size: int = 8
     """Videos in a step, over all devices."""
     learning_rate: float = 1e-2
     """The peak of a linear warm-up and a cosine decay."""
@@ -33,6 +38,13 @@ class GrounderTraining(TrainConfig):
     """With fewer training sentences, a model that starts as the zero-shot one would learn them by heart. So
     its learning rate is multiplied by the cube of their share of this number; 0 leaves the rate alone."""
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_range(self, "examples_per_sentence", "full_rate_sentences")
+
+    def steps_for(self, sentences: int) -> int:
+        return self.steps or max(500, round(self.examples_per_sentence * sentences / self.batch_size))
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class GrounderRecipe(Recipe):
@@ -40,9 +52,16 @@ class GrounderRecipe(Recipe):
 
     task = "open_vocabulary"
     movable = DATA_FILES | {"init"}
+    implied: ClassVar = {
+        "model.pooled_tokens": True,
+        "model.tokens_first": False,
+        "model.coverage": False,
+        "model.tower_width": 0,
+        "data.fill": 0.0,
+    }
 
     init: Path | None = None
-    """An earlier run of this model, on the same kind of features, to start from."""
+    """An earlier run of this model, on the same kind of features, to start from. Its shape is inherited."""
     data: GrounderData = dataclasses.field(default_factory=GrounderData)
     model: GrounderConfig = dataclasses.field(default_factory=GrounderConfig)
     loss: LossConfig = dataclasses.field(default_factory=LossConfig)
@@ -50,7 +69,7 @@ class GrounderRecipe(Recipe):
 
     def load(self, run: StoredRun) -> Predictor:
         encoder = stored_encoder(self.model.text_encoder or "", run)
-        text = text_side(encoder, self.model.tokens, run.feature_encoder)
+        text = text_side(encoder, self.model, run.feature_encoder)
         return Predictor(Grounder(self.model, text.shared), jax.device_put(run.variables), text)
 
     def evaluation_data(self) -> EvaluationData:

@@ -69,13 +69,11 @@ def test_long_videos_go_in_whole(model, lamp_features, duration, event):
 
 
 @pytest.mark.parametrize(("duration", "rows"), [(0.4, 1), (3.1, 2)])
-def test_very_short_videos(model, lamp_features, duration, rows, request):
+def test_an_event_that_fills_its_video_is_found_whole(model, lamp_features, duration, rows):
     video = Video("short", duration, lamp_features(rows, {"red": (0, duration)}), clip_seconds=2)
     (found,) = model.ground(video, SENTENCES[:1])
     assert all(0 <= moment.start < moment.end <= duration for moment in found.moments)
     assert 0 < model.verify(video, [EventQuestion(SENTENCES[0], Span(0, duration))])[0].probability < 1
-    if rows > 1 and request.node.callspec.params["model"] == "open_run":
-        request.applymarker(pytest.mark.xfail(reason="it has seen no event that fills a video", strict=False))
     assert iou(found.moments[0].span, (0, duration)) > 0.5
 
 
@@ -134,3 +132,10 @@ def test_bad_input(model, video):
         model.verify(video, [EventQuestion(SENTENCES[0], Span(100, 110))])
     with pytest.raises(TypeError, match="list of sentences"):
         model.ground(video, SENTENCES[0])
+
+
+@pytest.mark.parametrize("rows", [8, 40])
+def test_the_grounder_finds_a_long_event_that_fills_its_video_whole(open_run, lamp_features, rows):
+    video = Video("full", 2 * rows, lamp_features(rows, {"red": (0, 2 * rows)}))
+    (found,) = tcjax.load(open_run).ground(video, SENTENCES[:1])
+    assert iou(found.moments[0].span, (0, 2 * rows)) > 0.8

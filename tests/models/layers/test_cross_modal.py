@@ -38,6 +38,16 @@ def test_a_segments_tokens_reach_only_its_clips(run):
     assert min(routed[17:23].min(), unrouted.min()) > 0.05
 
 
+def test_tokens_that_read_first_pass_on_what_they_read_but_not_across_segments(params):
+    def change(block, clips, tokens, **options):
+        apply = jax.jit(lambda *inputs: block.apply(params, *inputs, **options)[0])
+        return np.abs(apply(CLIPS, TOKENS) - apply(clips, tokens))[:, :8].max()
+
+    first, late = BLOCK.clone(tokens_first=True), np.where(np.arange(24)[:, None] < 16, CLIPS, -CLIPS)
+    assert change(BLOCK, late, TOKENS) == 0 < 0.01 < change(first, late, TOKENS)
+    assert change(first, late, TOKENS * np.array([1, 1, -1, -1], np.float32)[:, None], **ROUTING) < 1e-5
+
+
 def test_attention_is_binned_by_time_and_follows_the_segments(run):
     attention = np.asarray(run(CLIPS, TOKENS, **ROUTING)[2])
     assert attention.shape == (2, 2, 4, 8)
