@@ -1,9 +1,12 @@
 """An ordered list of steps, from a file or from a paragraph."""
 
+import functools
+import itertools
 import logging
-import math
 import re
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from tcjax.errors import InputError
 from tcjax.io import fields, files
@@ -22,12 +25,21 @@ _MARKER = re.compile(
     rf"|[\[(]?{CLOCK}(?:\s*[-–—]\s*{CLOCK})?[\])]?(?:\s*[-–—:|])?\s+))+",
     re.IGNORECASE,
 )
-_HEADING = re.compile(r"#{1,6}(?:\s|$)")
+_HEADING = re.compile(r"#{1,6}(?:\s.*)?|.*[:：]|(?:step|part)\s+\d{1,4}", re.IGNORECASE)
+_RULE = re.compile(r"([-=_*~—])(?: ?\1){2,}|=*")
 _EMPHASIS = re.compile(r"(\*\*|__|`)(?=\S)(.{1,1000}?)\1")
-_ABBREVIATION = (
-    r"(?<!\b[A-Z]\.)(?<!\b(?:Mr|Ms|Dr|St|vs|oz|lb)\.)(?<!\b(?:Mrs|e\.g|i\.e|tsp|min)\.)(?<!\btbsp\.)"
-)
-_SENTENCE_END = re.compile(rf"(?<=[.!?]){_ABBREVIATION}\s+|(?<=[。！？])")
+# Where the segmenter cuts too readily: after "p.m.", and after the unit in "2 tbsp. butter".
+_GOES_ON = re.compile(r"(?:\b[^\W\d]\.){2,}\n.|[\d¼-¾] ?[^\W\d]{1,4}\.\n[a-z]")
+
+
+class _Line(NamedTuple):
+    number: int
+    indent: int
+    text: str
+
+    @property
+    def step(self) -> str:
+        return _MARKER.sub("", self.text)
 
 
 def read_steps(path: Path) -> list[str]:
@@ -45,33 +57,73 @@ def read_steps(path: Path) -> list[str]:
 
 
 def split_sentences(paragraph: str) -> list[str]:
-    """A line break ends a sentence, as does a full stop that does not belong to a common abbreviation."""
-    parts = (part.strip() for line in _from_lines(paragraph) for part in _SENTENCE_END.split(line))
-    return [sentence for part in parts if (sentence := _MARKER.sub("", part))]
+    """A line break ends a sentence, as does a full stop that does not belong to an abbreviation."""
+    sentences: list[str] = []
+    for line in _from_lines(paragraph):
+        parts = (
+            [part.strip() for part in _segmenter().segment(line)] if re.search("[.!?。！？].", line) else []
+        )
+        if "".join("".join(parts).split()) != "".join(line.split()):  # the segmenter drops some symbols
+            parts = [line]
+        for before, part in itertools.pairwise(["", *parts]):
+            if _GOES_ON.search(f"{before}\n{part}"):
+                sentences[-1] += f" {part}"
+            else:
+                sentences.append(part)
+    return [sentence for part in sentences if (sentence := _MARKER.sub("", part))]
+
+
+@functools.cache
+def _segmenter() -> Any:
+    import pysbd
+
+    return pysbd.Segmenter(clean=False)
 
 
 def _from_lines(content: str) -> list[str]:
-    """A line without a marker that is indented further than its step's first line continues that step."""
+    """Plain lines that are indented under a step continue it, unless they are a list under a heading."""
+    lines = []
+    for number, raw in enumerate(content.splitlines(), 1):
+        if "\0" in raw:
+            raise InputError(f"line {number}: not text")
+        indent = len(wide := raw.expandtabs()) - len(wide.lstrip())
+        lines.append(
+            _Line(
+                number,
+                indent,
+                raw.strip() if _RULE.fullmatch(raw.strip()) else _EMPHASIS.sub(r"\2", raw.strip()),
+            )
+        )
     steps: list[str] = []
-    lines, margin = content.splitlines(), math.inf
-    for number, (raw, following) in enumerate(zip(lines, [*lines[1:], ""], strict=False), 1):
-        with fields.at(f"line {number}"):
-            if "\0" in raw:
-                raise InputError("not text")
-            line = _EMPHASIS.sub(r"\2", raw.strip())
-            if not line.strip("="):
-                margin = math.inf
-            elif _HEADING.match(line) or set(following.strip()) == {"="}:
-                _logger.info("Line %d is a heading, not a step: %s", number, fields.quote(line))
-                margin = math.inf
-            elif not any(map(str.isalnum, step := _MARKER.sub("", line))):
-                raise InputError(f"expected words, found {fields.quote(line)}")
-            elif (indent := len(wide := raw.expandtabs()) - len(wide.lstrip())) > margin and step == line:
-                steps[-1] = fields.words(f"{steps[-1]} {step}")
+    last = None
+    for index, line in enumerate(lines):
+        with fields.at(f"line {line.number}"):
+            if _RULE.fullmatch(line.text):
+                last = None
+            elif last and line.indent > last.indent and line.step == line.text:
+                steps[-1] = fields.words(f"{steps[-1]} {line.step}")
+            elif len(lines) > 1 and _is_heading(line, lines[index + 1 : index + 3]):
+                _logger.info("Line %d is a heading, not a step: %s", line.number, fields.quote(line.text))
+                last = None
+            elif not any(map(str.isalnum, line.step)):
+                raise InputError(f"expected words, found {fields.quote(line.text)}")
             else:
-                steps.append(fields.words(step))
-                margin = indent
+                steps.append(fields.words(line.step))
+                last = line
     return steps
+
+
+def _is_heading(line: _Line, following: Sequence[_Line]) -> bool:
+    """By its form, by the line under it, or because two indented lines follow that do not go on with it."""
+    if line.step and line.step != line.text:
+        return False
+    under = list(itertools.takewhile(lambda other: other.text and other.indent > line.indent, following))
+    is_list = len(under) == 2 and not (len(line.text.split()) > 3 and under[0].text[0].islower())
+    return (
+        is_list
+        or bool(_HEADING.fullmatch(line.text))
+        or any(set(other.text) == {"="} for other in following[:1])
+    )
 
 
 def _from_json(content: str) -> list[str]:

@@ -48,16 +48,28 @@ def read_bytes(path: Path) -> bytes:
     return data
 
 
-def decoded(data: bytes, path: Path, *, may_be_blank: bool = False) -> str:
-    """Unicode, or else Windows-1252, in which Excel and older editors save Western text."""
+def decoded(data: bytes, path: Path, *, may_be_blank: bool = False, may_be_damaged: bool = False) -> str:
+    """Unicode, or else Windows-1252, in which Excel and older editors save Western text.
+
+    Args:
+        may_be_damaged: A few stray bytes are reported and shown as U+FFFD, instead of being an error.
+    """
     try:
-        content = data.decode(json.detect_encoding(data))
+        content = data.decode(encoding := json.detect_encoding(data))
     except UnicodeDecodeError as error:
         place = f"{path}: line {len(data[: error.start + 1].splitlines())}"
-        if not (western := charset_normalizer.from_bytes(data, cp_isolation=["cp1252"]).best()):
+        content = data.decode(encoding, "replace")
+        stray = content.count("\ufffd")
+        is_unicode = 2 * stray < sum(not character.isascii() for character in content)
+        if not is_unicode and (
+            western := charset_normalizer.from_bytes(data, cp_isolation=["cp1252"]).best()
+        ):
+            _logger.warning("%s: not UTF-8, so the file is read as Windows-1252", place)
+            content = str(western)
+        elif may_be_damaged and 200 * stray < len(content):
+            _logger.warning("%s: bytes that are not text, from here on: %d", place, stray)
+        else:
             raise InputError(f"{place}: not UTF-8, UTF-16 or Windows-1252 text; save it as UTF-8") from None
-        _logger.warning("%s: not UTF-8, so the file is read as Windows-1252", place)
-        content = str(western)
     if not (may_be_blank or _NOT_SPACE.search(content)):
         raise InputError(f"{path}: the file is empty")
     return content

@@ -1,12 +1,19 @@
 """Finds files by the id of the video that they belong to, which is their name without its suffix."""
 
+import logging
 import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from tcjax.errors import InputError
+from tcjax.errors import InputError, printable
 from tcjax.io import fields, files, overwrites
 from tcjax.io.fields import VIDEO_SUFFIXES
+
+# Where Windows, Synology, QNAP and Unix keep deleted files, snapshots and thumbnails.
+_SYSTEM_FOLDERS = {"$recycle.bin", "recycler", "system volume information", "lost+found", "__macosx"}
+_SYSTEM_FOLDERS |= {"#recycle", "#snapshot", "@eadir", "@recycle", "@recently-snapshot"}
+
+_logger = logging.getLogger(__name__)
 
 
 def list_videos(folder: str | Path) -> dict[str, Path]:
@@ -20,8 +27,10 @@ def files_under(folder: Path, suffixes: Collection[str]) -> Iterator[Path]:
     """The files with these suffixes, in order. Hidden ones are passed over; links are followed once."""
 
     def fail(error: OSError) -> None:
-        with files.file_errors(Path(error.filename)):
-            raise error
+        if Path(error.filename) == folder:
+            with files.file_errors(folder):
+                raise error
+        _logger.warning("%s: %s; this folder is left out", printable(error.filename), error.strerror)
 
     seen = set()
     for parent, folders, names in os.walk(folder, onerror=fail, followlinks=True):
@@ -29,7 +38,9 @@ def files_under(folder: Path, suffixes: Collection[str]) -> Iterator[Path]:
             folders.clear()
             continue
         seen.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        folders[:] = sorted(
+            name for name in folders if name[0] != "." and name.lower() not in _SYSTEM_FOLDERS
+        )
         paths = (Path(parent, name) for name in sorted(names) if not name.startswith("."))
         overwrites.reading(found := [path for path in paths if path.suffix.lower() in suffixes])
         yield from found

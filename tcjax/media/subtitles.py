@@ -2,40 +2,62 @@
 
 import functools
 import json
+import locale
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from tcjax.io.digests import FileState, file_state, remembered
+from tcjax.io.fields import VIDEO_SUFFIXES
 from tcjax.io.files import file_errors
-from tcjax.media.timed_text import SUBTITLE_SUFFIXES, Cue, read_cues
+from tcjax.media.timed_text import SUBTITLE_SUFFIXES, Cue, holds_moments, read_cues
 
-_TAGGED = re.compile(r"(.+?)(?:\.([a-z]{2,3})(?:[-_][a-z]{2,4})?)?", re.I)
+_TAG = re.compile(
+    r"[a-z]{2,3}(?:[-_]\w{2,4}){0,2}|forced|default|foreign"
+)  # a language, or "sdh" and the like
+_ENGLISH = re.compile(r"(?:en|eng|english)\b")
+_NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
+_READINGS = 5  # numbers in nearly every cue, which make it a camera's log
 
 
 def file_beside(video: Path) -> Path | None:
-    """`NAME.srt` or `NAME.vtt`, or one with a language such as `NAME.en.srt`. English is preferred."""
-    return _subtitle_files(video.parent, file_state(video.parent)).get(video.stem)
+    """`NAME.srt` or `NAME.vtt`, or one with tags such as `NAME.en.sdh.srt`. English is preferred."""
+    found = _subtitle_files(video.parent, file_state(video.parent)).get(video.stem, [])
+    return next((path for path in found if not holds_moments(path)), None)
 
 
 @functools.lru_cache(maxsize=16)
-def _subtitle_files(folder: Path, state: FileState) -> dict[str, Path]:
-    """By the name of their video. A folder of many videos is listed once."""
+def _subtitle_files(folder: Path, state: FileState) -> dict[str, list[Path]]:
+    """By the name of their video, the best first. A folder of many videos is listed once."""
     with file_errors(folder):
-        found = sorted(path for path in folder.iterdir() if path.suffix.lower() in SUBTITLE_SUFFIXES)
-    ranked = [(0, path.stem, path) for path in found]
-    for path in found:
-        if (tagged := _TAGGED.fullmatch(path.stem)) and tagged[2]:
-            ranked.append((1 if tagged[2].lower() in ("en", "eng") else 2, tagged[1], path))
-    return {name: path for _, name, path in sorted(ranked, reverse=True)}
+        paths = list(folder.iterdir())
+    videos, ranked = {path.stem for path in paths if path.suffix.lower() in VIDEO_SUFFIXES}, []
+    for path in (path for path in paths if path.suffix.lower() in SUBTITLE_SUFFIXES):
+        name, tags = path.stem, list[str]()
+        while name not in videos and _is_tag(tag := Path(name).suffix[1:].lower()):
+            name, tags = Path(name).stem, [tag, *tags]
+        is_other_language = bool(tags) and not any(map(_ENGLISH.match, tags))
+        ranked.append(("forced" in tags, is_other_language, len(tags), path, name))
+    found: dict[str, list[Path]] = {}
+    for *_, path, name in sorted(ranked):
+        found.setdefault(name, []).append(path)
+    return found
 
 
-def find_cues(video: Path) -> list[Cue]:
-    """Empty if the video has no subtitles, or has them only as pictures."""
-    if beside := file_beside(video):
-        return read_cues(beside)
-    return [
-        Cue(*cue) for cue in json.loads(remembered("cues", video, lambda: json.dumps(_track_cues(video))))
-    ]
+def _is_tag(word: str) -> bool:
+    return bool(_TAG.fullmatch(word)) or word in locale.locale_alias or f".{word}" in VIDEO_SUFFIXES
+
+
+def find_cues(video: Path) -> tuple[list[Cue], Path]:
+    """What is said, and its file. Subtitles that are pictures, or a camera's log, say nothing."""
+    if (beside := file_beside(video)) and _is_speech(cues := read_cues(beside, may_be_damaged=True)):
+        return cues, beside
+    stored = json.loads(remembered("cues", video, lambda: json.dumps(_track_cues(video))))
+    return cues if _is_speech(cues := [Cue(*cue) for cue in stored]) else [], video
+
+
+def _is_speech(cues: Sequence[Cue]) -> bool:
+    return sum(len(_NUMBER.findall(cue.text)) >= _READINGS for cue in cues) < max(0.9 * len(cues), 2)
 
 
 def _track_cues(video: Path) -> list[Cue]:

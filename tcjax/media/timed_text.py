@@ -30,6 +30,8 @@ _MARKUP = re.compile(
     r"|\{\\[^{}]*\}",  # a position, borrowed from SubStation
     re.IGNORECASE,
 )
+# How our files of moments end, so that they are not taken for speech. SRT has no comments, only white space.
+MOMENTS_MARKS = {"vtt": "NOTE Moments found by tcjax\n", "srt": " \t \n"}
 _JOINER = "\u2060"  # invisible; SRT has no escapes, so this is what keeps a player from seeing a tag
 
 
@@ -41,17 +43,28 @@ class Cue(NamedTuple):
     text: str
 
 
-def read_cues(path: str | Path) -> list[Cue]:
+def read_cues(path: str | Path, *, may_be_damaged: bool = False) -> list[Cue]:
     """The cues of an SRT or WebVTT file in its order, each on one line and without styling.
 
     Where each cue repeats the line before, as in automatic captions, a line is kept where it first appears.
+
+    Args:
+        may_be_damaged: A cue with bad times is left out and reported, instead of being an error.
     """
-    content = files.read_text(Path(path))
+    content = files.decoded(files.read_bytes(Path(path)), Path(path), may_be_damaged=may_be_damaged)
     lines = [line.strip(" \t\ufeff") for line in re.split(r"\r*\n|\r", content)]
     with at(path):
-        cues = list(_cues(lines, is_webvtt=content.lstrip().startswith("WEBVTT")))
+        found = list(_cues(lines, is_webvtt=content.lstrip().startswith("WEBVTT")))
+        cues, faults = (
+            [c for c in found if isinstance(c, Cue)],
+            [f for f in found if isinstance(f, InputError)],
+        )
+        if faults and not (may_be_damaged and cues):
+            raise faults[0]
         if not (worded := [cue for cue in cues if cue.text]):
             raise InputError("no cues with text; expected SRT or WebVTT")
+    if faults:
+        _logger.warning("%s: %s; damaged cues, left out: %d of %d", path, faults[0], len(faults), len(found))
     if len(worded) < len(cues):
         _logger.warning("%s: cues without text, left out: %d", path, len(cues) - len(worded))
     return [cue._replace(text=_one_line(cue.text)) for cue in _unrolled(worded)]
@@ -71,32 +84,54 @@ def webvtt(cues: Iterable[Cue]) -> str:
     return "WEBVTT\n\n" + "".join(_blocks(cues, ".", escape))
 
 
+def holds_moments(path: Path) -> bool:
+    with files.file_errors(path):
+        content = path.read_text(encoding="utf-8", errors="replace")
+    return content.rpartition("\n\n")[2] in MOMENTS_MARKS.values()
+
+
 def chapters(cues: Iterable[Cue]) -> str:
     """Lines such as `1:05 Whisk the eggs`. Video sites want the first at 0:00, so one is added if need be."""
-    marks = [(int(cue.start), _one_line(cue.text)) for cue in _in_order(cues)]
+    seconds = itertools.groupby(_in_order(cues), key=lambda cue: int(cue.start))
+    marks = [(start, "; ".join(dict.fromkeys(_one_line(cue.text) for cue in own))) for start, own in seconds]
     if marks and marks[0][0] > 0:
         marks.insert(0, (0, "Start"))
     return "".join(f"{format_clock(start, 0)} {title}\n" for start, title in marks)
 
 
-def _cues(lines: Sequence[str], *, is_webvtt: bool) -> Iterator[Cue]:
+def _cues(lines: Sequence[str], *, is_webvtt: bool) -> Iterator[Cue | InputError]:
     """Timing lines divide the file, as people leave out the blank lines between cues and add others."""
+    lines = list(_without_notes(lines)) if is_webvtt else lines
     timings = [n for n, line in enumerate(lines) if _TIMING.fullmatch(line) or _MEANT_AS_TIMING.match(line)]
     if timings and not is_webvtt:
         for number, line in enumerate(lines[: timings[0]], 1):
             if line and not line.isdecimal():
-                raise InputError(f"line {number}: expected a cue's number or times, found {quote(line)}")
+                yield InputError(f"line {number}: expected a cue's number or times, found {quote(line)}")
+                break
     for first, after in zip(timings, [*timings[1:], None], strict=False):
-        with at(f"line {first + 1}"):
-            start, end = _times(lines[first])
-            body = list(lines[first + 1 : after])
-            if after and body and _is_label(body, is_webvtt):
-                body.pop()
-            paragraphs = "\n".join(body).split("\n\n")
-            notes = [p for p in paragraphs[1:] if is_webvtt and _WEBVTT_NON_CUE.match(p.lstrip())]
-            text = _MARKUP.sub("", fields.text("\n".join(p for p in paragraphs if p not in notes)))
-        shown = (html.unescape(text) if is_webvtt else text).replace(_JOINER, "")
-        yield Cue(start, end, "\n".join(filter(None, map(_one_line, shown.split("\n")))))
+        body = list(lines[first + 1 : after])
+        if after and body and _is_label(body, is_webvtt):
+            body.pop()
+        try:
+            with at(f"line {first + 1}"):
+                (start, end), text = _times(lines[first]), _MARKUP.sub("", fields.text("\n".join(body)))
+        except InputError as fault:
+            yield fault
+        else:
+            shown = (html.unescape(text) if is_webvtt else text).replace(_JOINER, "")
+            yield Cue(start, end, "\n".join(filter(None, map(_one_line, shown.split("\n")))))
+
+
+def _without_notes(lines: Sequence[str]) -> Iterator[str]:
+    """WebVTT's other blocks become blank. One runs to a blank line, or to a cue's times."""
+    in_note = False
+    for before, line in itertools.pairwise(["", *lines]):
+        in_note = (
+            bool(line) and not _TIMING.fullmatch(line)
+            if in_note
+            else not before and bool(_WEBVTT_NON_CUE.match(line))
+        )
+        yield "" if in_note else line
 
 
 def _unrolled(cues: Sequence[Cue]) -> list[Cue]:

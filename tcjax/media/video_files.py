@@ -1,25 +1,22 @@
 """Frames of a video file as a player shows them: by presentation time, upright, and with square pixels."""
 
 import dataclasses
-import functools
 import logging
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import av
 import numpy as np
 from av.container import InputContainer
-from av.video.reformatter import VideoReformatter
 from jaxtyping import UInt8
 from numpy.typing import ArrayLike
 
 from tcjax.errors import InputError
+from tcjax.media.pictures import Frame, rgb_converter
 from tcjax.media.video_index import VideoIndex, opened, read_index
 from tcjax.timeline.clips import clip_edges
-
-Frame = UInt8[np.ndarray, "height width 3"]
 
 _logger = logging.getLogger(__name__)
 
@@ -86,7 +83,7 @@ class _Decoder:
         self.codec = self._stream.codec_context.codec.canonical_name
         self._asked, self._warned = -math.inf, False
         self._restart()
-        self._to_rgb = _rgb_converter(self._shown.frame, float(self._stream.sample_aspect_ratio or 1))
+        self._to_rgb = rgb_converter(self._shown.frame, float(self._stream.sample_aspect_ratio or 1))
 
     def frame_at(self, time: float) -> Frame:
         if not time >= self._asked:
@@ -129,15 +126,3 @@ class _Decoder:
             complete = False
         if not complete:
             raise InputError(f"{self._path}: the video is damaged, and cannot be decoded past {time:.1f} s")
-
-
-def _rgb_converter(first: av.VideoFrame, pixel_aspect: float) -> Callable[[av.VideoFrame], Frame]:
-    """Converts frames to RGB, at the size and in the orientation that the first is shown with."""
-    width = max(1, round(first.width * min(max(pixel_aspect, 1 / 8), 8)))
-    convert = functools.partial(VideoReformatter().reformat, width=width, height=first.height, format="rgb24")
-    # The display matrix takes (x, y) to (a x + c y, b x + d y): quarter turns and mirrors.
-    matrix = first.side_data.get("DISPLAYMATRIX")
-    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist() if matrix else (1, 0, 0, 0, 1)
-    axes, signs = ((1, 0, 2), (b, c)) if abs(b) > abs(a) else ((0, 1, 2), (d, a))
-    mirrored = tuple(axis for axis, sign in enumerate(signs) if sign < 0)
-    return lambda frame: np.ascontiguousarray(np.flip(convert(frame).to_ndarray().transpose(axes), mirrored))

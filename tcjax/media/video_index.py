@@ -85,11 +85,12 @@ def check_file(path: Path) -> None:
 
 
 class _Packets(NamedTuple):
-    """A stream's timestamps in the order of decoding, its end, and the end of the longest stream."""
+    """A stream's timestamps in the order of decoding, its end, the sound's, and the longest stream's."""
 
     starts: Float[np.ndarray, " frames"]
     keyframes: Float[np.ndarray, " keyframes"]
     end: float
+    end_of_sound: float
     end_of_all: float
 
 
@@ -97,11 +98,13 @@ class _Packets(NamedTuple):
 def _read_index(path: Path, state: FileState) -> VideoIndex:
     with opened(path) as container, at(path):
         stream, kind = _picture_stream(container), container.format.name.partition(",")[0]
-        starts, keyframes, end, end_of_all = _scan(container, stream)
+        starts, keyframes, end, end_of_sound, end_of_all = _scan(container, stream)
         sounds = (s for s in container.streams.audio if s.start_time is not None)
         origin = min([float(starts.min()), *(max(0.0, _first_seconds(sound)) for sound in sounds)])
         if _is_cut_short(path, container, stream, kind, end_of_all - min(origin, 0)):
             raise InputError(f"the video is cut short: its frames end at {end - origin:.1f} s")
+        if end_of_sound > end + _SLACK_SECONDS:  # a player holds the last frame while the sound goes on
+            end = end_of_sound
         return VideoIndex(
             stream=stream.index,
             origin=origin,
@@ -114,7 +117,7 @@ def _read_index(path: Path, state: FileState) -> VideoIndex:
 
 def _scan(container: InputContainer, stream: av.VideoStream) -> _Packets:
     starts, keyframes = array.array("d"), array.array("d")
-    last = last_length = last_decoded = end_of_all = -math.inf
+    last = last_length = last_decoded = end_of_sound = end_of_all = -math.inf
     for packet in container.demux():
         stamp = packet.dts if packet.pts is None else packet.pts
         if stamp is None or not packet.size:
@@ -122,6 +125,8 @@ def _scan(container: InputContainer, stream: av.VideoStream) -> _Packets:
         tick = float(packet.time_base)
         start, length = stamp * tick, (packet.duration or 0) * tick
         end_of_all = max(end_of_all, start + length)
+        if packet.stream.type == "audio" and not packet.is_discard:
+            end_of_sound = max(end_of_sound, start + length)
         # An edit list discards the frames that are only there to decode others from.
         if packet.stream_index == stream.index and not packet.is_discard:
             decoded = last_decoded if packet.dts is None else packet.dts * tick
@@ -137,7 +142,7 @@ def _scan(container: InputContainer, stream: av.VideoStream) -> _Packets:
         raise InputError("the video is cut short or damaged: it has no frames")
     usual_length = float(np.median(np.diff(np.sort(starts)))) if len(starts) > 1 else 0
     end = last + (last_length or usual_length or 1 / 25)
-    return _Packets(np.array(starts), np.array(keyframes), end, max(end, end_of_all))
+    return _Packets(np.array(starts), np.array(keyframes), end, end_of_sound, max(end, end_of_all))
 
 
 def _first_seconds(stream: Stream) -> float:

@@ -11,7 +11,7 @@ import numpy as np
 from av.container import OutputContainer
 
 from tcjax.io import files
-from tcjax.media.video_files import Frame
+from tcjax.media.pictures import Frame
 
 _BT601 = 6  # FFmpeg's code for the colour matrix that it converts RGB with; untold, players guess
 

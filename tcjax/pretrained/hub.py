@@ -134,8 +134,10 @@ def failure(error: BaseException) -> str:
         return "it is not in the cache, and HF_HUB_OFFLINE forbids the network"
     if status == 429:
         return "the hub limits the rate of requests (status 429); wait, or run `hf auth login`"
+    if status == 403:
+        return "access is forbidden (status 403); check what your token, or your proxy, allows"
     if status:
-        return f"the hub answered with status {status}; try again later"
+        return f"the hub answered with status {status}" + "; try again later" * (status >= 500)
     if re.search("Connect|Timeout|Proxy|gaierror", type(error).__name__):
         return f"the hub cannot be reached; check the network ({said})"
     return said

@@ -27,7 +27,7 @@ from tcjax.timeline.clips import DEFAULT_CLIP_SECONDS, clip_edges
 
 _logger = logging.getLogger(__name__)
 
-_CACHE_VERSION = 1  # raise it when the same video and encoder would give other rows
+_CACHE_VERSION = 2  # raise it when the same video and encoder would give other rows
 _FRAMES_AHEAD, _VIDEOS_AHEAD = 128, 3
 _SAME_LEVELS = 8  # of 255, in every cell of a thumbnail: noise, or a cursor
 

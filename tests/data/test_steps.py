@@ -29,7 +29,7 @@ def test_the_forms_of_a_list(tmp_path, name, content):
         ('["a", 2]', "entry 2: expected text"),
         ("step\n" * 2001, "2,001"),
         ("1. Whisk\n2.\n3. Fry", "line 2: expected words, found '2.'"),
-        ("Whisk\n\n---\nFry", "line 3: expected words"),
+        ("Whisk\n\n?!\nFry", "line 3: expected words"),
     ],
     ids=range(6),
 )
@@ -49,6 +49,20 @@ def test_a_paragraph_splits_at_the_ends_of_sentences_only():
     ]
 
 
+@pytest.mark.parametrize(
+    "sentence",
+    [
+        "Prof. Smith rides a camel",
+        "Sammy Davis Jr. climbs Mt. Fuji",
+        "At 5 p.m. Tom passes No. 7",
+        "The Yahoo! logo appears",
+        "Add 2 tbsp. butter and 3 oz. milk.",
+    ],
+)
+def test_an_abbreviation_ends_no_sentence(sentence):
+    assert split_sentences(sentence) == [sentence]
+
+
 def test_the_numbers_of_a_list_on_one_line_are_not_sentences():
     assert split_sentences("1. Count to 3. 2. Hide. Step 3: Wait.") == ["Count to 3.", "Hide.", "Wait."]
 
@@ -61,6 +75,9 @@ def test_the_numbers_of_a_list_on_one_line_are_not_sentences():
         "0:05 Crack the eggs\n- [0:20 - 1:00] Shape the dough",
         "1. Crack the\n   eggs\n2. Shape\n\tthe dough",
         "  Crack the eggs\n  Shape the dough",
+        "Method\n  Crack the eggs\n  Shape the dough",
+        "1. Crack the eggs\n---\n* * *\n2. Shape the dough",
+        "Ingredients:\nStep 1\nCrack the eggs\nSTEP 2:\nShape the dough",
     ],
 )
 def test_markup_is_removed_and_wrapped_lines_are_joined(tmp_path, content):

@@ -115,7 +115,7 @@ def test_variable_rate_and_a_late_first_timestamp(tmp_path, suffix, first):
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
 def test_the_clock_starts_with_the_sound_if_that_comes_first(tmp_path, name):
     path = encode(tmp_path / name, 2 + np.arange(10) / 10, sound=5)
-    assert probe(path).duration == pytest.approx(3, abs=0.13)  # Matroska keeps the codec's lead-in
+    assert probe(path).duration == pytest.approx(5, abs=0.13)  # Matroska keeps the codec's lead-in
     assert numbers(frames_at(path, [1, 2.55])) in ([0, 5], [0, 4])
 
 

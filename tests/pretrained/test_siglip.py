@@ -102,7 +102,12 @@ def test_embeddings_match_transformers(size, tiny_siglip):
     import transformers
 
     name = tiny_siglip if size == "tiny" else size
-    encoder, pictures = SiglipEncoder(name), list(images())[:4]
+    try:
+        encoder, pictures = SiglipEncoder(name), list(images())[:4]
+    except InputError as error:
+        if size in ("tiny", DEFAULT_SIGLIP) or "could not be downloaded" not in str(error):
+            raise
+        pytest.skip(str(error))  # a mirror of the hub may hold only the default model
     if size == "tiny":
         ids = torch.tensor([tokens + [1] * (64 - len(tokens)) for tokens in encoder.tokenize(SENTENCES)])
     else:

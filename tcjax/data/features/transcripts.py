@@ -85,7 +85,7 @@ def from_subtitles(
         try:
             if len(paths) > 1:
                 raise InputError(f"{', '.join(map(str, paths))}: all are for {quote(video)}; give one")
-            cues = read_cues(paths[0]) if paths else []
+            cues = read_cues(paths[0], may_be_damaged=True) if paths else []
             duration = (
                 read_index(listing.only(videos[video])).duration if video in videos else durations.get(video)
             )

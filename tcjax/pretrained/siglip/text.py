@@ -30,7 +30,9 @@ class Tokenizer:
 
     def __init__(self, folder: Path) -> None:
         settings = hub.read_json(file := folder / "tokenizer_config.json")
-        self._drops_punctuation = str(settings.get("tokenizer_class", "Siglip")).startswith("Siglip")
+        self._drops_punctuation = str(settings.get("tokenizer_class", "SiglipTokenizer")).startswith(
+            "SiglipTokenizer"
+        )
         if (folder / SENTENCEPIECE_FILE).is_file():
             self._encode, token_id = _sentencepiece(folder / SENTENCEPIECE_FILE)
         else:
