@@ -13,10 +13,10 @@ from tcjax.errors import InputError
 from tcjax.loading import LoadedModel
 from tcjax.media.timed_text import read_cues
 from tcjax.models.zero_shot.model import ZeroShot
-from tcjax.models.zero_shot.speech import Speech, with_speech
+from tcjax.models.zero_shot.speech import Speech, topic, with_speech
 from tcjax.timeline import Grounding, Moment, Span, Video
-from tcjax.timeline.occurrences import ground_time_words, occurrences, overlap
-from tcjax.timeline.time_words import Event, events, read_time_words
+from tcjax.timeline.occurrences import better_reading, occurrences, overlap, overlapping, texts_to_ground
+from tcjax.timeline.time_words import Event, Reading, events
 
 _logger = logging.getLogger(__name__)
 
@@ -41,17 +41,17 @@ class Answer(NamedTuple):
 def open_speech(video: Video, subtitles: Path | None = None) -> Speech | None:
     """From the file that is named, or else from what the video has. Only a named file must be readable."""
     if subtitles:
-        return Speech(read_cues(subtitles), video.duration)
+        return Speech(read_cues(subtitles, may_be_damaged=True), video.duration, subtitles)
     if video.path is None:
         return None
     from tcjax.media.subtitles import find_cues
 
     try:
-        cues = find_cues(video.path)
+        cues, file = find_cues(video.path)
     except InputError as error:
         _logger.warning("%s; speech is not searched", error)
         return None
-    return Speech(cues, video.duration) if cues else None
+    return Speech(cues, video.duration, file) if cues else None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,39 +72,34 @@ class Finder:
     def ground(self, sentences: Sequence[str]) -> list[Answer]:
         self.model.check_sentences(sentences)
         zero_shot = self.model.model if isinstance(self.model.model, ZeroShot) else None
-        seen: dict[str, Grounding] = {}
-        heard: dict[str, list[Moment]] = {}
-
-        def parts(texts: Sequence[str]) -> list[Grounding]:
-            ground = zero_shot.ground_literally if zero_shot else self.model.ground
-            seen.update(zip(texts, map(self._restored, ground(self._visible, texts)), strict=True))
-            heard.update(
-                {text: self._within(self.speech.find(text)) if self.speech else [] for text in texts}
-            )
-            return [with_speech(seen[text], heard[text]) for text in texts]
+        as_they_stand = self.literal or not zero_shot
+        texts = list(dict.fromkeys(sentences)) if as_they_stand else texts_to_ground(sentences)
+        ground = zero_shot.ground_literally if zero_shot else self.model.ground
+        seen = dict(zip(texts, map(self._restored, ground(self._visible, texts)), strict=True))
+        shown = {text: occurrences(seen[text]) for text in texts}
+        heard = {text: self._within(self.speech.find(text)) if self.speech else [] for text in texts}
+        joined = {text: with_speech(text, seen[text], heard[text]) for text in texts}
+        # Time words count and order what is seen. A mention is an event only where nothing is.
+        parts = {text: seen[text] if shown[text] and topic(text) == text else joined[text] for text in texts}
 
         def scenes() -> list[Span]:
             found = Grounding([Moment(*span) for span in self.model.scenes(self._visible)])
             return [moment.span for moment in self._restored(found).moments]
 
         def hit(moment: Moment, texts: Sequence[str]) -> Hit:
-            words = [words for text in texts for words in heard[text] if overlap(words, moment)]
-            shown = any(overlap(shot, moment) for text in texts for shot in occurrences(seen[text]))
+            words = [words for text in texts for words in overlapping(heard[text], moment)]
             said = " ".join(map(self.speech.said, words)) if self.speech else ""
-            return Hit(moment, shown or not said, said)
+            return Hit(moment, not said or any(overlapping(shown[text], moment) for text in texts), said)
 
-        as_they_stand = self.literal or not zero_shot
-        readings = map(Event if as_they_stand else read_time_words, sentences)
-        found = parts(sentences) if as_they_stand else ground_time_words(sentences, parts, scenes)
-        return [
-            Answer(
-                sentence,
-                grounding,
-                [hit(moment, events(reading)) for moment in occurrences(grounding)],
-                None if isinstance(reading, Event) else str(reading),
-            )
-            for sentence, reading, grounding in zip(sentences, readings, found, strict=True)
-        ]
+        def answer(sentence: str) -> Answer:
+            reading: Reading = Event(sentence)
+            grounding = joined[sentence]
+            if not as_they_stand:
+                reading, grounding = better_reading(sentence, grounding, parts, scenes)
+            hits = [hit(moment, events(reading)) for moment in occurrences(grounding)]
+            return Answer(sentence, grounding, hits, None if isinstance(reading, Event) else str(reading))
+
+        return list(map(answer, sentences))
 
     def align(self, steps: Sequence[str]) -> list[Answer]:
         """Steps are looked for in the picture alone."""

@@ -1,11 +1,12 @@
 """Searches a folder of videos. An index picks the likeliest, and the model then reads only those."""
 
 import contextlib
+import functools
 import logging
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from tcjax.data.features.encoder_names import identity
 from tcjax.errors import InputError, printable
 from tcjax.io.digests import digest, file_state
 from tcjax.io.fields import VIDEO_SUFFIXES
+from tcjax.io.files import file_errors
 from tcjax.io.progress import progress_bar
 from tcjax.loading import LoadedModel
 from tcjax.loading.feature_kind import FEATURE_SUFFIXES
@@ -31,13 +33,15 @@ from tcjax.timeline.time_words import events, read_time_words
 
 _logger = logging.getLogger(__name__)
 
-_INDEX_VERSION = 1  # raise it when the same files would give another index
+_INDEX_VERSION = 2  # raise it when the same files would give another index
 _STRIDE = 4  # a frame every two seconds
 _SPEECH = "speech"  # its space in the index; the others are named for their encoders
 
 # The model reads this much for a question, where opening a video counts as some seconds of it.
 _READ_SECONDS, _OPENING_SECONDS = 15 * 3600, 600
 _SPARE_VIDEOS = 5
+
+T = TypeVar("T")
 
 
 class Match(NamedTuple):
@@ -52,9 +56,11 @@ class Match(NamedTuple):
 
 
 def library_files(folder: Path) -> list[Path]:
-    for suffixes in (VIDEO_SUFFIXES, FEATURE_SUFFIXES):
-        if paths := list(listing.files_under(folder, suffixes)):
-            return paths
+    """The videos, and the feature files that do not stand for one of them."""
+    found = list(listing.files_under(folder, {*VIDEO_SUFFIXES, *FEATURE_SUFFIXES}))
+    videos = {path.stem for path in found if path.suffix.lower() in VIDEO_SUFFIXES}
+    if found:
+        return [path for path in found if path.suffix.lower() in VIDEO_SUFFIXES or path.stem not in videos]
     raise InputError(f"{folder}: no videos here; expected {', '.join(VIDEO_SUFFIXES)} files")
 
 
@@ -83,6 +89,7 @@ class Library:
         self.paths: list[Path] = []
         self.unreadable: dict[Path, str] = {}
         self.has_speech = False
+        self._states: dict[Path, str] = {}
 
     def refresh(self) -> None:
         self.paths = library_files(self._folder)
@@ -90,8 +97,25 @@ class Library:
         self.unreadable = {
             path: state for path, state in self.unreadable.items() if states.get(path) == state
         }
-        if (index := self._index) is None:
-            return
+        self._states = states
+        self._with_index(lambda index: None)
+
+    def _with_index(self, use: Callable[[VectorIndex], T]) -> T | None:
+        """Brings the index up to date first. A damaged one is made anew, once."""
+        for is_first_try in (True, False) if self._index else ():
+            assert self._index is not None
+            try:
+                self._update(self._index)
+                return use(self._index)
+            except sqlite3.Error as error:
+                if not (is_first_try and _is_damage(error)):
+                    raise InputError(f"{self._index_file}: the index cannot be written: {error}") from None
+                self._index.close()
+                self._index = self._new_index(error)
+        return None
+
+    def _update(self, index: VectorIndex) -> None:
+        states = self._states
         current = {self._name(path): state for path, state in states.items()}
         for name in [name for name, entry in index.entries.items() if current.get(name) != entry.state]:
             index.remove(name)
@@ -100,21 +124,20 @@ class Library:
                 video = self.video(path)
                 rows, diversity = self._model.summary(video)
                 spaces = {video.encoder or "": rows}
-                if self._subtitles and (said := open_speech(video)) and said.vectors is not None:
+                said = open_speech(video) if self._subtitles else None
+                if said and said.vectors is not None:
                     spaces[_SPEECH] = said.vectors
-                index.add(self._name(path), Entry(states[path], video.duration, diversity), spaces)
-        self.has_speech = _SPEECH in index.spaces()
+                entry = Entry(states[path], video.duration, diversity, said.vocabulary if said else "")
+                index.add(self._name(path), entry, spaces)
+        self.has_speech = any(entry.vocabulary for entry in index.entries.values())
 
     def search(self, sentences: Sequence[str], top: int) -> list[Match]:
         """The best videos for a sentence, or for several in their order."""
         self._model.check_sentences(sentences)
         matches = []
-        try:
-            self.refresh()
-            candidates = self._shortlist(self._index, sentences, top) if self._index else self.paths
-        except sqlite3.Error as error:
-            raise InputError(f"{self._index_file}: {error}; this index can be deleted") from None
-        for path in self._readable(candidates, "Searching"):
+        self.refresh()
+        shortlist = self._with_index(lambda index: self._shortlist(index, sentences, top))
+        for path in self._readable(self.paths if shortlist is None else shortlist, "Searching"):
             with self._reporting(path):
                 video = self.video(path)
                 said = open_speech(video) if self._subtitles and len(sentences) == 1 else None
@@ -142,24 +165,38 @@ class Library:
         if sum(efforts.values()) <= _READ_SECONDS:
             return list(paths.values())
         alone = len(sentences) == 1
-        costs = dict.fromkeys(paths, 0.0)
-        for text in events(read_time_words(sentences[0])) if alone and not self._literal else sentences:
-            odds = dict.fromkeys(paths, -np.inf)
-            for space in index.spaces():
-                if space != _SPEECH:
-                    found = index.scan(space, self._model.directions(space or None)([text])[0])
-                    own = {n: presence(found[n], index.entries[n].diversity) for n in paths if n in found}
-                elif alone and speech.sentence_encoder():
-                    found = index.scan(space, speech.meaning(text))
-                    own = {name: speech.log_odds(found[name]) for name in paths if name in found}
-                else:
-                    continue
-                odds |= {name: max(odds[name], value) for name, value in own.items()}
-            for name, chance in zip(odds, sigmoid(list(odds.values())), strict=True):
-                costs[name] -= np.log(chance + 0.01)
+        cost = functools.partial(self._costs, index, paths, with_speech=alone)
+        totals = sum(map(cost, sentences), np.zeros(len(paths)))
+        if alone and not self._literal and (parts := events(read_time_words(sentences[0]))) != sentences:
+            totals = np.minimum(totals, sum(map(cost, parts)))
+        costs = dict(zip(paths, totals.tolist(), strict=True))
         ranked = sorted(costs, key=costs.__getitem__)
         affordable = int(np.searchsorted(np.cumsum([efforts[name] for name in ranked]), _READ_SECONDS))
         return [paths[name] for name in ranked[: max(affordable, top + _SPARE_VIDEOS)]]
+
+    def _costs(
+        self, index: VectorIndex, paths: Mapping[str, Path], text: str, *, with_speech: bool
+    ) -> np.ndarray:
+        """For each video, -log of the chance that it shows the text, or speaks of it."""
+        odds = dict.fromkeys(paths, -np.inf)
+        for space in index.spaces():
+            if space != _SPEECH:
+                found = index.scan(space, self._model.directions(space or None)([text])[0])
+                own = {n: presence(found[n], index.entries[n].diversity) for n in paths if n in found}
+            elif with_speech and speech.sentence_encoder():
+                found = index.scan(space, speech.meaning(text))
+                own = {name: speech.log_odds(found[name]) for name in paths if name in found}
+            else:
+                continue
+            odds |= {name: max(odds[name], value) for name, value in own.items()}
+        chances = sigmoid(list(odds.values()))
+        for place, (name, path) in enumerate(paths.items() if with_speech else ()):
+            entry = index.entries[name]
+            if speech.may_say(entry.vocabulary, text) and (
+                said := open_speech(Video(name, entry.duration, path=path))
+            ):
+                chances[place] = said.by_words(text).max(initial=chances[place])
+        return -np.log(chances + 0.01)
 
     def _readable(self, paths: Sequence[Path], title: str) -> Iterator[Path]:
         if paths := [path for path in paths if path not in self.unreadable]:
@@ -198,5 +235,17 @@ class Library:
             self._index_file.parent.mkdir(parents=True, exist_ok=True)
             return VectorIndex(self._index_file)
         except (OSError, sqlite3.Error) as error:  # a damaged or read-only cache only costs time
+            if _is_damage(error):
+                return self._new_index(error)
             _logger.warning("%s: the index cannot be kept here: %s", self._index_file, error)
             return VectorIndex(None)
+
+    def _new_index(self, damage: Exception) -> VectorIndex:
+        _logger.warning("%s: %s; the index is made anew", self._index_file, damage)
+        with file_errors(self._index_file):
+            self._index_file.unlink(missing_ok=True)
+        return self._open_index()
+
+
+def _is_damage(error: Exception) -> bool:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)

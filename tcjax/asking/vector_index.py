@@ -20,7 +20,9 @@ _SIGNS = 2 * np.unpackbits(np.arange(256, dtype=np.uint8)[None], axis=0).astype(
 
 # A row's place is its sketch's record in the upper 32 bits, and its own number in the lower.
 _SCHEMA = """
-CREATE TABLE IF NOT EXISTS videos (name TEXT PRIMARY KEY, state TEXT, duration REAL, diversity REAL);
+CREATE TABLE IF NOT EXISTS videos (
+    name TEXT PRIMARY KEY, state TEXT, duration REAL, diversity REAL, vocabulary TEXT
+);
 CREATE TABLE IF NOT EXISTS sketches (
     record INTEGER PRIMARY KEY, name TEXT, space TEXT, mean BLOB, scales BLOB, signs BLOB,
     UNIQUE (name, space)
@@ -39,6 +41,7 @@ class Entry:
     state: str
     duration: float
     diversity: float
+    vocabulary: str = ""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,7 +75,9 @@ class VectorIndex:
                 insert = "INSERT INTO sketches VALUES (NULL, ?, ?, ?, ?, ?) RETURNING record"
                 [(record,)] = database.execute(insert, (name, space, *sketch))
                 database.executemany("INSERT INTO rows VALUES (?, ?)", enumerate(rests, record << 32))
-            database.execute("REPLACE INTO videos VALUES (?, ?, ?, ?)", (name, *dataclasses.astuple(entry)))
+            database.execute(
+                "REPLACE INTO videos VALUES (?, ?, ?, ?, ?)", (name, *dataclasses.astuple(entry))
+            )
         self.entries[name] = entry
 
     def remove(self, name: str) -> None:
@@ -81,6 +86,9 @@ class VectorIndex:
                 database.execute(f"DELETE FROM {table} WHERE name = ?", (name,))
         self.entries.pop(name, None)
         self._loaded.clear()
+
+    def close(self) -> None:
+        self._database.close()
 
     def spaces(self) -> list[str]:
         return [space for (space,) in self._database.execute("SELECT DISTINCT space FROM sketches")]

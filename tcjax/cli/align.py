@@ -31,7 +31,8 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     steps = read_steps(options.steps)
     model, video = answers.open_video(options, steps)
-    found = Finder(model, video, window=answers.window(options, video.duration)).align(steps)
+    window = answers.window(options, video.duration)
+    found = Finder(model, video, window=window).align(steps)
     lanes = [(answer.sentence, answer.grounding, "" if answer.hits else "not found") for answer in found]
     rows = [
         (str(number), step, status, *answers.cells(grounding, *answer.hits))
@@ -43,5 +44,5 @@ def main(argv: Sequence[str] | None = None) -> None:
         answers.show(options, answers.records(found, ordered=True), document)
     finally:
         moments.write_texts(options, found)
-        answers.write_page(options.html, model, video, lanes, aligned=True)
+        answers.write_page(options.html, model, video, lanes, window, aligned=True)
         moments.write_clips(options.clips, [(options.video, answer) for answer in found])

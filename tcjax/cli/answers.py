@@ -18,6 +18,7 @@ from tcjax.io.fields import Record
 from tcjax.loading import LoadedModel, load
 from tcjax.loading.feature_kind import check_source
 from tcjax.report.document import Document, Table, print_document
+from tcjax.report.spans import during
 from tcjax.runtime import use_compilation_cache_if_needed
 from tcjax.timeline import Grounding, Moment, Span, Video
 from tcjax.timeline.clock import format_clock
@@ -169,6 +170,7 @@ def write_page(
     model: LoadedModel,
     video: Video,
     lanes: Sequence[tuple[str, Grounding, str]],
+    window: Span | None = None,
     *,
     aligned: bool = False,
     ranking: Table | None = None,
@@ -177,10 +179,14 @@ def write_page(
     if path:
         from tcjax.report.video_page import Lane, video_page
 
-        page = video_page(
-            video, model.name, [Lane(*lane) for lane in lanes], aligned=aligned, ranking=ranking
+        window = None if window == (0, video.duration) else window
+        shown = [Lane(*lane) for lane in lanes]
+        files.write_text(
+            path, [video_page(video, model.name, shown, window, aligned=aligned, ranking=ranking)]
         )
-        files.write_text(path, [page])
+        if video.path:
+            held = f"the video from {during(window)}" if window else "the whole video"
+            _logger.info("%s holds %s, which whoever gets the page can watch", path, held)
 
 
 def _moment(moment: Moment) -> Record:

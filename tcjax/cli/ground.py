@@ -12,6 +12,7 @@ examples:
 
 import argparse
 import dataclasses
+import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -19,11 +20,14 @@ from tcjax.asking.finder import Answer, Finder, open_speech
 from tcjax.cli import answers, arguments, manner, moments
 from tcjax.cli.outputs import check_outputs
 from tcjax.cli.prompt import answer_lines
+from tcjax.errors import printable
 from tcjax.media.subtitles import file_beside
 from tcjax.media.timed_text import read_cues
 from tcjax.report.document import Document
 
 _ALTERNATIVES = 3
+
+_logger = logging.getLogger(__name__)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -32,6 +36,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     speech = None if options.no_subtitles else open_speech(video, options.subtitles)
     if video.path and not speech and not options.no_subtitles:
         answers.suggest_subtitles(video.path)
+    source = [f"What is said is read from {speech.file}."] if speech and not options.subtitles else []
+    if source and options.json:
+        _logger.info("%s", printable(source[0]))
     finder = Finder(model, video, speech, answers.window(options, video.duration), options.literal)
     so_far: list[Answer] = []
 
@@ -39,13 +46,13 @@ def main(argv: Sequence[str] | None = None) -> None:
         so_far.extend(found := [_best(answer, options.top) for answer in finder.ground(sentences)])
         rows = [row for answer in found for row in _rows(answer)]
         table = answers.table(("Sentence", "", "Matched"), rows, optional=["Matched"])
-        document = Document(answers.heading(model, video), [table], answers.notes(found))
+        document = Document(answers.heading(model, video), [table], [*answers.notes(found), *source])
         try:
             answers.show(options, answers.records(found), document)
         finally:  # neither a closed pipe nor a full disk may cost the other its result
             moments.write_texts(options, so_far)
             lanes = [(answer.sentence, answer.grounding, _status(answer)) for answer in so_far]
-            answers.write_page(options.html, model, video, lanes)
+            answers.write_page(options.html, model, video, lanes, finder.window)
             moments.write_clips(options.clips, [(options.video, answer) for answer in found])
 
     if options.sentences:
@@ -70,7 +77,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     if options.route and options.read == "attention":
         parser.error("--route takes a second look at an answer in words, so not with --read attention")
     if options.subtitles:
-        read_cues(options.subtitles)  # a fault in it shows before the video is encoded
+        read_cues(options.subtitles, may_be_damaged=True)  # a fault in it shows before the video is encoded
     beside = None if options.no_subtitles or not options.video.exists() else file_beside(options.video)
     check_outputs([options.html, *moments.text_files(options)], [options.video, options.subtitles or beside])
     moments.check_clips(options.clips, options.video)
@@ -79,7 +86,8 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
 def _best(answer: Answer, top: int | None) -> Answer:
     """Without `top`, every occurrence stays."""
-    kept = sorted(answer.hits, key=lambda hit: -hit.moment.score)[:top]
+    ranks = {moment.span: rank for rank, moment in enumerate(answer.grounding.moments)}
+    kept = sorted(answer.hits, key=lambda hit: ranks[hit.moment.span])[:top]
     spans = answer.grounding.moments[: top or max(_ALTERNATIVES, len(kept))]
     return answer._replace(grounding=dataclasses.replace(answer.grounding, moments=spans), hits=sorted(kept))
 

@@ -1,21 +1,22 @@
 """Writes the moments that a command found: as clips, as subtitles and as chapters."""
 
 import argparse
+import filecmp
 import logging
-import re
+import shutil
+import tempfile
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tcjax.cli.outputs import check_outputs
-from tcjax.errors import InputError
+from tcjax.errors import InputError, printable
 from tcjax.io import files
-from tcjax.io.digests import digest
+from tcjax.io.digests import file_digest
 from tcjax.media import timed_text
 
 if TYPE_CHECKING:
     from tcjax.asking.finder import Answer
-    from tcjax.timeline import Moment
 
 _WRITERS = {"vtt": timed_text.webvtt, "srt": timed_text.srt, "chapters": timed_text.chapters}
 
@@ -39,39 +40,50 @@ def text_files(options: argparse.Namespace) -> list[Path | None]:
 
 def write_texts(options: argparse.Namespace, answers: Sequence["Answer"]) -> None:
     cues = [timed_text.Cue(*hit.moment.span, answer.sentence) for answer in answers for hit in answer.hits]
-    for path, writer in zip(text_files(options), _WRITERS.values(), strict=True):
+    for path, (kind, writer) in zip(text_files(options), _WRITERS.items(), strict=True):
         if path:
-            files.write_text(path, [writer(cues)])
+            files.write_text(path, [writer(cues), timed_text.MOMENTS_MARKS.get(kind, "")])
 
 
-def check_clips(folder: Path | None, video: Path) -> None:
+def check_clips(folder: Path | None, *videos: Path) -> None:
     """Refuses, before any work, clips that could not be written."""
-    from tcjax.loading.feature_kind import FEATURE_SUFFIXES
-
-    if folder and video.suffix.lower() in FEATURE_SUFFIXES:
-        raise InputError(f"{video}: this holds features, and --clips needs a video file")
+    if folder and all(map(_holds_features, videos)):
+        raise InputError(f"{videos[0]}: this holds features, and --clips needs a video file")
     if folder and folder.exists() and not folder.is_dir():
         raise InputError(f"{folder}: this is a file; --clips names a folder")
 
 
 def write_clips(folder: Path | None, found: Sequence[tuple[Path, "Answer"]]) -> None:
-    """Each is named for its video, its start and its sentence, so the same question writes the same files."""
+    """Each is named for its video, its start and its sentence. No other file of that name is replaced."""
     if folder is None:
         return
     from tcjax.media.excerpts import write_excerpt
 
-    clips: dict[Path, tuple[Path, Moment]] = {}
+    written = set()
     for video, answer in found:
+        if answer.hits and _holds_features(video):
+            _logger.warning("%s: this holds features, so it gives no clips", printable(str(video)))
+            continue
         for moment, _, _ in answer.hits:
             minutes, seconds = divmod(round(moment.start, 1), 60)
             name = f"{_slug(video.stem)}_{minutes:03.0f}m{seconds:04.1f}s_{_slug(answer.sentence)}"
-            if clips.setdefault(folder / f"{name}.mp4", (video, moment)) != (video, moment):
-                clips[folder / f"{name}_{digest(str(video), moment)[:6]}.mp4"] = video, moment
-    check_outputs(list(clips), [video for video, _ in found])
-    for path, (video, moment) in clips.items():
-        write_excerpt(video, moment.span, path)
-    _logger.info("Clips written to %s: %d", folder, len(clips))
+            with tempfile.TemporaryDirectory() as scratch, files.file_errors(path := folder / f"{name}.mp4"):
+                write_excerpt(video, moment.span, clip := Path(scratch, "clip.mp4"))
+                if path.exists() and not filecmp.cmp(clip, path, shallow=False):
+                    path = path.with_stem(f"{name}_{file_digest(clip)[:6]}")
+                with files.replacing(path) as draft:
+                    shutil.copyfile(clip, draft)
+            written.add(path)
+    _logger.info("Clips written to %s: %d", folder, len(written))
+
+
+def _holds_features(path: Path) -> bool:
+    from tcjax.loading.feature_kind import FEATURE_SUFFIXES
+
+    return path.suffix.lower() in FEATURE_SUFFIXES
 
 
 def _slug(text: str) -> str:
-    return "-".join(re.findall(r"\w+", text)).encode()[:80].decode(errors="ignore") or "clip"
+    """Letters, digits and marks, which in many scripts are the vowels."""
+    words = "".join(c if c == "_" or unicodedata.category(c)[0] in "LMN" else " " for c in text).split()
+    return "-".join(words).encode()[:80].decode(errors="ignore") or "clip"

@@ -84,7 +84,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         _sentences(text)
     paths = library_files(options.folder)
     check_outputs([options.html], paths)
-    moments.check_clips(options.clips, paths[0])
+    moments.check_clips(options.clips, *paths)
     if options.clips and options.clips.resolve().is_relative_to(options.folder.resolve()):
         parts = options.clips.resolve().relative_to(options.folder.resolve()).parts
         if not any(part.startswith(".") for part in parts):

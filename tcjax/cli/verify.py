@@ -34,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             score = float(bool(verdict.yes)) if verdict.probability is None else verdict.probability
             curve = model.ground(video, [options.sentence])[0].relevance if model.features else None
             shown = Grounding([Moment(*span, score)], curve, verdict.text, score)
-            answers.write_page(options.html, model, video, [(options.sentence, shown, status)])
+            answers.write_page(options.html, model, video, [(options.sentence, shown, status)], span)
 
 
 def _parse(argv: Sequence[str] | None) -> argparse.Namespace:

@@ -2,7 +2,10 @@
 
 import dataclasses
 import re
+import sys
+import unicodedata
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import rich.box
 import rich.console
@@ -11,14 +14,17 @@ from rich.text import Text
 
 from tcjax.errors import printable
 
+_ENDLESS = 1 << 16
 _LATEX_COLUMNS = 80  # about the characters in a line of an article; a wider table is scaled to fit
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
     **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "–": "--", "×": r"$\times$"},
-    "−": "$-$",
+    **{"−": "$-$", "\u00a0": "~", '"': r"\texttt{\char34}", "`": r"\textasciigrave{}"},
     **{"[": "{[}", "*": "{*}"},  # at the start of a row, `\\` would take them as its own
 }
+# Latin, Greek and common signs, less the letters that need the T1 font encoding.
+_IN_DEFAULT_FONTS = re.compile("(?![«»ÐÞðþĄąĐđĘęĮįŉŊŋŲų‚„])[¡-ſΑ-ω\u2010-…€←-↔⇒∀-∞≈≠-≥\u2009\u202f]")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,7 +32,7 @@ class Table:
     """Rows of text under a header. The first `labels` columns are words, and the rest are numbers.
 
     Attributes:
-        bold: The row and column of each cell that stands out in Markdown and LaTeX.
+        bold: The row and column of each cell that stands out, outside the terminal.
         rules: The rows that LaTeX draws a line above.
     """
 
@@ -60,7 +66,8 @@ class Document:
 
 
 def print_document(document: Document) -> None:
-    console = rich.console.Console(highlight=False)
+    """In a pipe or a file, no line is folded."""
+    console = rich.console.Console(highlight=False, width=None if sys.stdout.isatty() else _ENDLESS)
 
     def shown(text: str, style: str = "") -> Text:
         text = re.sub("[–−]", "-", text) if console.options.ascii_only else text
@@ -72,15 +79,15 @@ def print_document(document: Document) -> None:
             box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True
         )
         for place, heading in enumerate(table.header):
-            grid.add_column(
-                shown(heading), justify="left" if place < table.labels else "right", overflow="fold"
-            )
+            longest = max((len(word) for row in table.rows for word in row[place].split()), default=0)
+            numbers: Any = {"justify": "right", "min_width": longest} if place >= table.labels else {}
+            grid.add_column(shown(heading), overflow="fold", **numbers)
         for row in table.rows:
             grid.add_row(*map(shown, row))
         console.print()
         if table.title:
             console.print(shown(table.title, "bold"), soft_wrap=True)
-        console.print(grid)
+        console.print(grid, crop=False)
     if document.notes:
         console.print()
     for note in document.notes:
@@ -105,9 +112,16 @@ def to_latex(document: Document) -> str:
     """A `table` for each table, captioned with the heading, and the notes as comments."""
 
     def escaped(text: str) -> str:
-        return "".join(_LATEX.get(character, character) for character in printable(text))
+        parts = (
+            part
+            for part in re.split("(?<=-)(?=-)|(?<=')(?=')", unicodedata.normalize("NFC", printable(text)))
+        )
+        return "{}".join("".join(map(_latex_character, part)) for part in parts)  # which makes no ligatures
 
-    lines = [r"% Needs \usepackage{booktabs,graphicx}.", *(f"% {escaped(note)}" for note in document.notes)]
+    lines = [
+        r"% Needs \usepackage{amsmath,amssymb,booktabs,graphicx}.",
+        *(f"% {escaped(note)}" for note in document.notes),
+    ]
     for table in document.tables:
         header, *rows = (" & ".join(row) + r" \\" for row in table.marked(escaped, r"\textbf{%s}"))
         rows = ["\\midrule\n" * (number in table.rules) + row for number, row in enumerate(rows)]
@@ -122,3 +136,13 @@ def to_latex(document: Document) -> str:
             *(r"\end{tabular}" + "}" * wide, r"\end{table}"),
         ]
     return "\n".join(lines) + "\n"
+
+
+def _latex_character(character: str) -> str:
+    """What pdfLaTeX's default fonts lack, such as another script, is shown by its number."""
+    from pylatexenc.latexencode import unicode_to_latex
+
+    if character in _LATEX or character.isascii():
+        return _LATEX.get(character, character)
+    macro = unicode_to_latex(character, unknown_char_policy="ignore", unknown_char_warning=False)
+    return macro if macro and _IN_DEFAULT_FONTS.match(character) else f"{{[}}U+{ord(character):04X}]"

@@ -3,6 +3,7 @@
 import io
 import logging
 import math
+import tempfile
 from fractions import Fraction
 from pathlib import Path
 from typing import NamedTuple
@@ -12,11 +13,15 @@ from PIL import Image
 
 from tcjax.io.digests import digest, file_digest
 from tcjax.io.files import file_errors
-from tcjax.media.video_files import Frame, frames_at, probe
+from tcjax.media.excerpts import write_excerpt
+from tcjax.media.pictures import Frame
+from tcjax.media.video_files import frames_at, probe
 from tcjax.media.video_index import opened, read_index
 from tcjax.media.video_writer import write_video
 from tcjax.report.pages import data_url
+from tcjax.report.spans import during
 from tcjax.runtime import cache_folder
+from tcjax.timeline import Span
 
 MAX_BYTES = 32 << 20
 
@@ -29,14 +34,20 @@ _logger = logging.getLogger(__name__)
 
 
 class Preview(NamedTuple):
-    """Data URLs of the video and of evenly spread stills, and what the reader should know about a copy."""
+    """Data URLs of a stretch of the video and of stills spread over it, and what to know about a copy."""
 
     video: str
     stills: list[str]
     note: str | None
+    stretch: Span
 
 
-def preview(path: Path) -> Preview:
+def preview(path: Path, window: Span | None = None) -> Preview:
+    if window:
+        with tempfile.TemporaryDirectory() as folder:
+            write_excerpt(path, window, excerpt := Path(folder, "excerpt.mp4"))
+            found = preview(excerpt)
+        return found._replace(stretch=window, note=found.note or f"This page holds only {during(window)}.")
     media_type, note = _media_type(path), None
     if media_type is None or path.stat().st_size > MAX_BYTES:
         reason = "is too large to embed" if media_type else "is in a form that not every browser plays"
@@ -44,9 +55,10 @@ def preview(path: Path) -> Preview:
         note = (
             f"The video {reason}, so this is a small, silent copy at {probe(path).fps:.3g} frames a second."
         )
-    times = (np.arange(_STILLS) + 0.5) * read_index(path).duration / _STILLS
+    whole = Span(0.0, read_index(path).duration)
+    stills = [*map(_still, frames_at(path, (np.arange(_STILLS) + 0.5) * whole.end / _STILLS))]
     with file_errors(path):
-        return Preview(data_url(media_type, path.read_bytes()), [*map(_still, frames_at(path, times))], note)
+        return Preview(data_url(media_type, path.read_bytes()), stills, note, whole)
 
 
 def picture_url(picture: Image.Image, kind: str) -> str:

@@ -1,5 +1,6 @@
 """An evaluation's result as tables and notes."""
 
+import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from tcjax.evaluation.prediction import Predictions
@@ -140,7 +141,10 @@ def _comparison(model: str, other: str, suffix: str, result: Result) -> Table:
         ("95% interval", plain(comparison.intervals, "{0[0]:+.2f} to {0[1]:+.2f}")),
         ("p", plain(comparison.p_values, "{:.3f}")),
     ]
-    return _table(f"Paired comparison with {other}{suffix}", rows, columns)
+    table = _table(f"Paired comparison with {other}{suffix}", rows, columns)
+    leads = (comparison.differences[rows[label]] for label, *_ in table.rows)
+    better = frozenset((row, 1 if lead > 0 else 2) for row, lead in enumerate(leads) if lead)
+    return dataclasses.replace(table, bold=better)
 
 
 def _notes(result: Result, model: str) -> Iterator[str]:

@@ -12,7 +12,7 @@ from PIL import Image
 from tcjax.report.document import Table
 from tcjax.report.pages import render
 from tcjax.report.preview import picture_url, preview
-from tcjax.timeline import Grounding, Video
+from tcjax.timeline import Grounding, Span, Video
 from tcjax.timeline.clock import format_clock
 
 _COLUMNS = 1000  # of a curve or the matrix
@@ -31,9 +31,18 @@ class Lane:
 
 
 def video_page(
-    video: Video, model: str, lanes: Sequence[Lane], *, aligned: bool = False, ranking: Table | None = None
+    video: Video,
+    model: str,
+    lanes: Sequence[Lane],
+    window: Span | None = None,
+    *,
+    aligned: bool = False,
+    ranking: Table | None = None,
 ) -> str:
-    """The page. Lanes that are `aligned` steps also get their matrix, if the model has relevance curves."""
+    """The page, which holds no more of the video than `window`.
+
+    Lanes that are `aligned` steps also get their matrix, if the model has relevance curves.
+    """
     steps = [lane.grounding for lane in lanes]
     return render(
         "video.html",
@@ -42,7 +51,7 @@ def video_page(
         tables=[ranking] if ranking else [],
         notes=[],
         video=video,
-        preview=preview(video.path) if video.path else None,
+        preview=preview(video.path, window) if video.path else None,
         matrix=_matrix(video, steps) if aligned and all(s.relevance is not None for s in steps) else None,
         ticks=_ticks(video.duration),
         lanes=lanes,

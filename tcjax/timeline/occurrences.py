@@ -1,5 +1,6 @@
 """The occurrences of an event, and the answer to a sentence with time words from those of its parts."""
 
+import bisect
 import dataclasses
 import itertools
 import math
@@ -28,11 +29,20 @@ def occurrences(grounding: Grounding) -> list[Moment]:
 
 def disjoint(moments: Iterable[Moment]) -> list[Moment]:
     """Those that do not overlap an earlier one of the list."""
-    kept: list[Moment] = []
+    kept, in_time = list[Moment](), list[Moment]()
     for moment in moments:
-        if not any(overlap(moment, other) for other in kept):
+        if not overlapping(in_time, moment):
             kept.append(moment)
+            if moment.end > moment.start:
+                bisect.insort(in_time, moment)
     return kept
+
+
+def overlapping(ordered: Sequence[Moment], moment: Moment | Span) -> list[Moment]:
+    """Of moments that are disjoint and in the order of time, those that share some with `moment`."""
+    first = bisect.bisect_right(ordered, moment.start, key=lambda other: other.end)
+    stop = bisect.bisect_left(ordered, moment.end, key=lambda other: other.start)
+    return [other for other in ordered[first:stop] if overlap(other, moment)]
 
 
 def overlap(first: Moment | Span, second: Moment | Span) -> float:
@@ -42,26 +52,48 @@ def overlap(first: Moment | Span, second: Moment | Span) -> float:
 
 def ground_time_words(
     sentences: Sequence[str], ground: Ground, scenes: Callable[[], Sequence[Span]]
-) -> list[Grounding]:
-    """Grounds each sentence's parts, and combines them as its time words say.
+) -> list[tuple[Reading, Grounding]]:
+    """Grounds each sentence both as it stands and by its time words, and lets the video choose the reading.
 
     Args:
         ground: Takes texts as they stand. Its moments are disjoint, and their scores are probabilities.
         scenes: The stretches between cuts, which answer "what happens".
     """
-    readings = [read_time_words(sentence) for sentence in sentences]
-    texts = list(dict.fromkeys(text for reading in readings for text in events(reading)))
-    parts = dict(zip(texts, ground(texts), strict=True))
-    answers = []
-    for reading in readings:
-        if isinstance(reading, Event):
-            answers.append(parts[reading.text])
-            continue
-        moments = _Combiner(parts, scenes).moments(reading)
-        first = next((parts[text] for text in events(reading)), Grounding([]))
-        chance = moments[0].score if moments else 0.0
-        answers.append(dataclasses.replace(first, moments=moments, probability=chance))
-    return answers
+    texts = texts_to_ground(sentences)
+    found = dict(zip(texts, ground(texts), strict=True))
+    return [better_reading(sentence, found[sentence], found, scenes) for sentence in sentences]
+
+
+def texts_to_ground(sentences: Sequence[str]) -> list[str]:
+    return list(dict.fromkeys(text for own in sentences for text in (own, *events(read_time_words(own)))))
+
+
+def better_reading(
+    sentence: str, whole: Grounding, parts: Mapping[str, Grounding], scenes: Callable[[], Sequence[Span]]
+) -> tuple[Reading, Grounding]:
+    """Time words count if the video shows their events. "Fireworks after dark" is one picture, and not two.
+
+    Where the events are there, but not in that order or number, the sentence is absent.
+    """
+    if isinstance(reading := read_time_words(sentence), Event):
+        return reading, whole
+    own, moments = [parts[text] for text in events(reading)], _Combiner(parts, scenes).moments(reading)
+    chance = moments[0].score if moments else 0.0
+    if chance <= 0.5 and whole.present and _names_an_event(reading):
+        lacks_a_part = not all(part.present for part in own)
+        fits_better = all((whole.probability or 0) > (part.probability or 0) + 1e-6 for part in own)
+        may_be_a_name = isinstance(reading, Nth) and not reading.surely_counts
+        if may_be_a_name or (lacks_a_part and (own[0].present or fits_better)):
+            return Event(sentence), whole
+    moments = moments or [moment._replace(score=0.0) for moment in whole.moments[:1]]
+    return reading, dataclasses.replace(own[0] if own else whole, moments=moments, probability=chance)
+
+
+def _names_an_event(reading: Reading) -> bool:
+    """ "What happens after the pizza" does not, so it has no other reading."""
+    if isinstance(reading, Event):
+        return bool(reading.text)
+    return _names_an_event(reading.of if isinstance(reading, Nth) else reading.subject)
 
 
 @dataclasses.dataclass(frozen=True)

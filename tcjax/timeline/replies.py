@@ -10,6 +10,8 @@ from typing import Any
 _REASONING = "think|thinking|thoughts?|reason|reasoning|reflection|analysis|scratchpad"
 _REASONING_TAG = re.compile(
     rf"[<\[◁]\s*(?P<closes>/)?\s*(?:\w+:)?(?:{_REASONING})\s*[>\]▷]|<\|(?:begin|(?P<ends>end))_of_thought\|>"
+    r"|<\|channel\|?>\s*(?:thought|analysis)|(?P<leaves><channel\|>|<\|channel\|>final(?:<\|message\|>)?)",
+    re.IGNORECASE,
 )
 _ANSWER_TAG = re.compile(r"<\s*(?:final_)?answer\s*>|<\|begin_of_(?:solution|box)\|>|\\boxed\{")
 _ANSWER_END = re.compile(r"<\s*/\s*(?:final_)?answer\s*>|<\|end_of_(?:solution|box)\|>")
@@ -43,7 +45,7 @@ def _parts(reply: str) -> tuple[list[str], str, bool]:
     kept: list[str] = []
     position, thinking = 0, False
     for tag in _REASONING_TAG.finditer(reply):
-        closes = bool(tag["closes"] or tag["ends"])
+        closes = bool(tag["closes"] or tag["ends"] or tag["leaves"])
         if closes and not thinking:  # a closing tag alone ends reasoning that the prompt began
             kept.clear()
         elif not thinking:

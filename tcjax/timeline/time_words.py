@@ -16,10 +16,15 @@ class Event:
 
 @dataclasses.dataclass(frozen=True)
 class Nth:
-    """One occurrence, by its index in time: 0 is the first and -1 the last."""
+    """One occurrence, by its index in time: 0 is the first and -1 the last.
+
+    Attributes:
+        surely_counts: It has an article and no capital, unlike "third baseman" and "the Fifth Avenue".
+    """
 
     index: int
     of: "Reading"
+    surely_counts: bool = True
 
     def __str__(self) -> str:
         return f"the {next(word for word, index in _ORDINALS.items() if index == self.index)} of ({self.of})"
@@ -58,10 +63,13 @@ _IDIOMS = (
     r"|(?:sits?|sitting|sat|stands?|standing|stood|lies|lying|parked|match|game|fight|conversation|"
     r"difference|interview|gap|space) between|before and after|a (?:little |short |long )?while|now and then"
     r"|during (?:the )?(?:day|night|daytime|sunset|winter|summer)"
-    r"|(?:first|second|third|last|final) (?:aid|lady|person shooter|floor|base|class|hand|supper|fantasy"
-    r"|world war|responders?|prize|place))\b"
+    r"|(?:first|second|third|last|final) (?:aid|lady|person shooter|floor|base(?:m[ae]n)?|class|hand"
+    r"|supper|fantasy|world war|responders?|prize|place))\b"
 )
 _KEPT = "\u2060"  # goes at both ends of an idiom's words, so that no pattern sees them
+
+# A part that is only one of these is no event: "he then leaves", "after that, it rains".
+_PRONOUN = r"(?:(?:and|but|so) )?(?:i|you|he|she|it|we|they|this|that|these|those|who|which|there|and|but|so)"
 
 _QUESTION = (
     r"^(?:(?:(?:when|where) (?:is|are|was|were|do|does|did)|show(?: me)?|find|there(?:'s| is| are| was| were)"
@@ -79,7 +87,7 @@ _THEN = (
 )
 _FRONTED = rf"{_RELATION} (?P<b>[^,]+), (?P<a>.+)", rf"{_RELATION} (?P<b>.+) (?P<a>what .+)"
 _NTH_IN_FRONT = (
-    rf"(?:the )?{_NTH} (?:(?:time|occurrence|appearance|instance),? (?:(?:that|where|of) )?)?(?P<a>.+)"
+    rf"(?:the )?{_NTH} (?!of )(?:(?:time|occurrence|appearance|instance),? (?:(?:that|where|of) )?)?(?P<a>.+)"
 )
 _NTH_BEHIND = (
     rf"(?P<a>.+?),? (?:for )?(?:the|a) {_NTH} time",
@@ -97,7 +105,10 @@ def read_time_words(sentence: str) -> Reading:
     text = " ".join(words).replace(_KEPT, "")
     marked = re.sub(_IDIOMS, lambda idiom: re.sub(r"\b", _KEPT, idiom[0]), text, flags=re.I)
     reading = _read(marked)
-    return Event(sentence) if isinstance(reading, Event) else reading
+    is_plain = isinstance(reading, Event) or any(
+        re.fullmatch(_PRONOUN, part, re.I) for part in events(reading)
+    )
+    return Event(sentence) if is_plain else reading
 
 
 def events(reading: Reading) -> list[str]:
@@ -122,7 +133,10 @@ def _read(text: str | None) -> Reading:
         return Relation(_read(found["a"]), _SYNONYMS.get(word, word), (_read(found["b"]),))
 
     def ordinal(found: re.Match[str]) -> Nth:
-        return Nth(_ORDINALS[found["nth"].lower()], _read(found["a"]))
+        is_bare = not found.start("nth") and not re.match(r"\S+ (?:time|occurrence)", text, re.I)
+        return Nth(
+            _ORDINALS[found["nth"].lower()], _read(found["a"]), not (is_bare or found["nth"].istitle())
+        )
 
     if found := first(_THEN):
         return Relation(_read(found["a"]), "then", (_read(found["b"]),))

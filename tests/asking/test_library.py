@@ -57,6 +57,20 @@ def test_a_search_reads_few_videos_and_follows_the_folder(colours, monkeypatch):
     [index] = Path(".cache/libraries").iterdir()
     index.write_text("damaged")
     assert hits("red") == ["25"]
+    assert (hits("red"), len(read)) == (["25"], 7)  # it was made anew, once
+
+
+def test_a_word_that_is_said_once_is_found_among_many_videos(colours, monkeypatch):  # noqa: F811
+    Path("all/#recycle").mkdir(parents=True)
+    for name in [*map(str, range(12)), "#recycle/old"]:
+        write_colours(Path(f"all/{name}.mp4"), ("grey", 2), fps=1)
+        said = "a quokka" if name in ("9", "#recycle/old") else "a dog"
+        Path(f"all/{name}.srt").write_text(f"1\n00:00:00,000 --> 00:00:01,000\nThere is {said}")
+    write_track(Path("all/features.safetensors"), Track("", colour_rows(("red", 4)), None, 0.5))
+    monkeypatch.setattr(library, "_READ_SECONDS", 0)
+    searched = library.Library(Path("all"), tcjax.load(colours))
+    for sentence, found in {"quokka": "9", "red": "features"}.items():
+        assert [match.path.stem for match in searched.search([sentence], 2) if match.present] == [found]
 
 
 @pytest.mark.parametrize("seconds", [2.5, 60])

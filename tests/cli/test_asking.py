@@ -1,7 +1,9 @@
 """`ground`, `verify`, `align` and `search`, on real video files."""
 
+import base64
 import io
 import json
+import re
 import subprocess
 import sys
 import wave
@@ -74,6 +76,50 @@ def test_verify(tcjax):
     assert brief([tcjax("verify", VIDEO, "blue", "0", "11", "--json").out]) == [(0, 11, False)]
     assert brief([tcjax("verify", VIDEO, "blue", "--json", "--html", "page.html").out]) == [(0, 19, True)]
     assert "<svg" in Path("page.html").read_text()
+
+
+def test_steps_that_never_happen_are_not_found(tcjax):
+    Path("absent.txt").write_text("yellow\ngreen")
+    assert [step["present"] for step in tcjax("align", VIDEO, "absent.txt", "--json").out] == [False, False]
+
+
+def test_steps_that_were_written_beside_the_video_are_not_its_speech(tcjax):
+    Path(VIDEO).with_suffix(".en.srt").write_text("1\n0:01 --> 0:02\nOur budget is tight.")
+    tcjax("align", VIDEO, "steps.txt", *(f"--{kind}={Path(VIDEO).stem}.{kind}" for kind in ("vtt", "srt")))
+    shown = tcjax("ground", VIDEO, "budget").out
+    assert 'speech: "Our budget' in shown
+    assert "read from vidéo à moi.en.srt" in shown
+
+
+def test_a_mention_does_not_override_the_picture(tcjax):
+    Path("said.srt").write_text("1\n0:01 --> 0:02\nNo red today.\n\n2\n0:13 --> 0:14\nI love blue.")
+    found = tcjax("ground", VIDEO, "blue", "the first red", "--subtitles", "said.srt", "--json").out
+    assert brief(found) == [(12, 16, True), (9, 12, True)]
+
+
+def test_clips_of_two_videos_of_one_name_are_both_kept(tcjax):
+    for day, seconds in {"day1": 2, "day2": 3}.items():
+        write_colours(Path(day, "GOPR0001.mp4"), ("red", seconds), ("grey", 5))
+    for day in ("day1", "day2", "day1", "day2"):
+        tcjax("ground", f"{day}/GOPR0001.mp4", "red लाल", "--clips", "found")
+    assert sorted(probe(clip).duration for clip in Path("found").glob("*_red-लाल*")) == [2, 3]
+
+
+def test_a_page_holds_only_the_stretch_that_was_asked_about(tcjax):
+    said = tcjax("ground", VIDEO, "blue", "--from", "11", "--to", "17", "--html", "page.html").err
+    Path("held.mp4").write_bytes(
+        base64.b64decode(re.findall('video/mp4;base64,(.*?)"', Path("page.html").read_text())[0])
+    )
+    assert (probe("held.mp4").duration, "holds the video from 0:11.0–0:17.0" in said) == (6, True)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_piped_questions_are_read_as_a_file_is(tcjax, monkeypatch, encoding):
+    piped = io.BytesIO("the first red\r\na blue café\r\n".encode(encoding))
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(piped))
+    shown = tcjax("ground", VIDEO).out
+    assert '"the first red" was read as: the first of ([red])' in shown
+    assert "a blue café" in shown
 
 
 def test_align_writes_the_steps_that_happen(tcjax):

@@ -1,8 +1,10 @@
+import re
+
 import pytest
 
 from tcjax.timeline import Grounding, Moment, Span
 from tcjax.timeline.occurrences import ground_time_words, occurrences
-from tcjax.timeline.time_words import Event, read_time_words
+from tcjax.timeline.time_words import Event, events, read_time_words
 
 SHOWN = ["fireworks", "pizza", "rocket", "fireworks", "dog", "fireworks", "cat"]  # ten seconds each
 
@@ -41,6 +43,10 @@ def test_readings(sentence, reading):
         "a street during the night",
         "an afternoon in Athens",
         "after",
+        "He then makes a pizza",
+        "And then it rains",
+        "After that, she leaves",
+        "Fourth of July fireworks",
         "first " * 5000,
     ],
 )
@@ -54,10 +60,14 @@ def answer(sentence):
             moments = [
                 Moment(10 * n, 10 * n + 10, 0.9 + n / 100) for n, word in enumerate(SHOWN) if word in text
             ]
+            if len(events(read_time_words(text))) > 1 and not re.search("dark|game", text):
+                moments = []  # no single frame shows two of these
             moments = [*moments[::-1], Moment(70, 71, 0.05)]
             yield Grounding(moments, probability=moments[0].score)
 
-    [found] = ground_time_words([sentence], ground, lambda: [Span(10 * n, 10 * n + 10) for n in range(7)])
+    [(_, found)] = ground_time_words(
+        [sentence], ground, lambda: [Span(10 * n, 10 * n + 10) for n in range(7)]
+    )
     return found
 
 
@@ -103,10 +113,23 @@ def test_what_does_not_happen_in_that_order_is_absent(sentence):
     assert not answer(sentence).present
 
 
+@pytest.mark.parametrize(
+    "sentence", ["fireworks after dark", "a dog during a game", "a cat between games and toys"]
+)
+def test_a_sentence_whose_parts_are_not_events_is_taken_as_it_stands(sentence):
+    assert answer(sentence).present
+
+
+@pytest.mark.parametrize("sentence", ["second course of pizza", "the Fifth Street dog"])
+def test_an_ordinal_that_may_be_part_of_a_name_is_one_if_the_count_fails(sentence):
+    assert answer(sentence).present
+
+
 def test_an_anchor_that_runs_on_into_the_subject_gives_way():
     parts = [
+        Grounding([]),
         Grounding([Moment(22, 28, 0.9)], probability=0.9),
         Grounding([Moment(15, 28, 0.6)], probability=0.6),
     ]
-    [found] = ground_time_words(["fireworks after the rocket"], lambda texts: parts, list)
+    [(_, found)] = ground_time_words(["fireworks after the rocket"], lambda texts: parts, list)
     assert found.moments == [(22, 28, 0.6)]

@@ -1,12 +1,15 @@
 """Finds a sentence in what is said, by its words and by its meaning, and adds that to what is seen."""
 
+import bisect
 import collections
 import dataclasses
 import functools
+import itertools
 import logging
 import re
 import unicodedata
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,7 +21,7 @@ from tcjax.media.timed_text import Cue
 from tcjax.models.answering import sigmoid
 from tcjax.pretrained.cache import cached_rows
 from tcjax.timeline import Grounding, Moment
-from tcjax.timeline.occurrences import disjoint, occurrences, overlap
+from tcjax.timeline.occurrences import disjoint, occurrences, overlap, overlapping
 
 if TYPE_CHECKING:
     from tcjax.pretrained.sentence_encoder import SentenceEncoder
@@ -29,7 +32,6 @@ _logger = logging.getLogger(__name__)
 _EVEN_SHARE, _PER_SHARE = 0.75, 12.0
 _EVEN_COSINE, _PER_COSINE = 0.45, 14.0
 _PAUSE_SECONDS = 2.0  # cues that are closer than this belong together
-_LONG_SHOT = 4.0  # times as long as what is said in it, so that the words say better when
 
 _SAYING = re.compile(
     r"^(?:\w+ ){0,4}?(?:says?|said|saying|mention(?:s|ed)?|discuss(?:es|ed)?|explain(?:s|ed)?"
@@ -48,9 +50,10 @@ _FUNCTION_WORDS = frozenset(
 
 
 class Speech:
-    """A video's cues. Those after its end are left out, with a warning."""
+    """A video's cues, from `file`. Those after its end are left out, with a warning."""
 
-    def __init__(self, cues: Sequence[Cue], duration: float) -> None:
+    def __init__(self, cues: Sequence[Cue], duration: float, file: Path | None = None) -> None:
+        self.file = file
         self.cues = sorted(
             cue._replace(start=max(cue.start, 0), end=min(max(cue.end, cue.start + 0.1), duration))
             for cue in cues
@@ -69,7 +72,7 @@ class Speech:
 
     def find(self, sentence: str) -> list[Moment]:
         """Where it is probably said or spoken of. Cues that follow one another make one moment."""
-        chances = self._by_words(topic(sentence))
+        chances = self.by_words(sentence)
         if self.vectors is not None:
             cosines = self.vectors @ meaning(sentence)
             chances = np.maximum(chances, sigmoid(log_odds(cosines)))
@@ -84,7 +87,18 @@ class Speech:
         return moments
 
     def said(self, moment: Moment) -> str:
-        return " ".join(cue.text for cue in self.cues if overlap(Moment(cue.start, cue.end), moment))
+        first = bisect.bisect_right(self._latest_ends, moment.start)
+        near = self.cues[first : bisect.bisect_left(self.cues, moment.end, key=lambda cue: cue.start)]
+        return " ".join(cue.text for cue in near if overlap(Moment(cue.start, cue.end), moment))
+
+    @functools.cached_property
+    def _latest_ends(self) -> list[float]:
+        return list(itertools.accumulate((cue.end for cue in self.cues), max))
+
+    @property
+    def vocabulary(self) -> str:
+        """The stems of all that is said, each between spaces."""
+        return f" {' '.join(self._cues_with)} "
 
     @functools.cached_property
     def _cues_with(self) -> dict[str, list[int]]:
@@ -94,9 +108,9 @@ class Speech:
                 found[stem].append(index)
         return dict(found)
 
-    def _by_words(self, text: str) -> Float[np.ndarray, " cues"]:
+    def by_words(self, sentence: str) -> Float[np.ndarray, " cues"]:
         """Rare words count most. A phrase may run on into the next cue."""
-        words, count = sorted(stems(text)), len(self.cues)
+        words, count = sorted(stems(topic(sentence))), len(self.cues)
         if not words or not count:
             return np.zeros(count)
         has = np.zeros((len(words), count), bool)
@@ -111,17 +125,25 @@ class Speech:
         return sigmoid(_PER_SHARE * (shares - _EVEN_SHARE))
 
 
-def with_speech(seen: Grounding, heard: Sequence[Moment]) -> Grounding:
-    """Either is enough for a moment to be present, and where both match it is likelier than by each."""
+def may_say(vocabulary: str, sentence: str) -> bool:
+    """False only if `by_words` finds nothing, since a word that is never said weighs as much as any."""
+    words = stems(topic(sentence))
+    return sum(f" {word} " in vocabulary for word in words) > _EVEN_SHARE * len(words)
+
+
+def with_speech(sentence: str, seen: Grounding, heard: Sequence[Moment]) -> Grounding:
+    """Either is enough for a moment to be present, and where both match it is likelier than by each.
+
+    The picture's moments come first, and keep their spans; unless the sentence asks what is said.
+    """
     if not heard:
         return seen
-    moments, shown = [], occurrences(seen)
-    for shot in shown:
-        said = [moment for moment in heard if overlap(moment, shot)]
-        if not said or shot.span.length < _LONG_SHOT * sum(moment.span.length for moment in said):
-            moments.append(_either(shot, said))
-    moments += [_either(moment, [shot for shot in shown if overlap(moment, shot)]) for moment in heard]
-    moments = sorted(disjoint(moments), key=lambda moment: -moment.score)
+    shown = occurrences(seen)
+    first, second = (shown, heard) if topic(sentence) == sentence else (heard, shown)
+    leading = [_either(moment, overlapping(second, moment)) for moment in first]
+    least = min((moment.score for moment in leading), default=1.0)
+    others = [moment._replace(score=min(moment.score, least)) for moment in second]
+    moments = sorted([*leading, *others], key=lambda moment: -moment.score)
     unlikely = [moment for moment in seen.moments if moment.score <= 0.5]
     return dataclasses.replace(seen, moments=disjoint([*moments, *unlikely]), probability=moments[0].score)
 

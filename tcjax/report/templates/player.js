@@ -3,6 +3,7 @@ const video = document.querySelector("video");
 const slider = document.querySelector("input[type=range]");
 const spans = document.querySelectorAll("button.span");
 const duration = Number(slider.max);
+const start = Number(video.dataset.start); // the page may hold only a stretch of the video
 
 function clock(seconds) {
   const tenths = Math.round(seconds * 10), minutes = Math.floor(tenths / 600);
@@ -11,7 +12,7 @@ function clock(seconds) {
 }
 
 function show() {
-  const now = Math.min(video.currentTime, duration);
+  const now = Math.min(start + video.currentTime, duration);
   document.body.style.setProperty("--now", `${(100 * now) / duration}%`);
   document.getElementById("now").textContent = slider.ariaValueText = clock(now);
   slider.value = now;
@@ -23,7 +24,7 @@ function follow() {
 }
 
 function seek(seconds) {
-  video.currentTime = Math.min(Math.max(seconds, 0), duration);
+  video.currentTime = Math.max(Math.min(seconds, Number(video.dataset.end)) - start, 0);
   show();
 }
 
@@ -41,6 +42,6 @@ document.addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey) return;
   const key = event.key.toLowerCase();
   if (key === "k") video.paused ? video.play() : video.pause();
-  if (key === "j" || key === "l") seek(video.currentTime + (key === "j" ? -5 : 5));
+  if (key === "j" || key === "l") seek(start + video.currentTime + (key === "j" ? -5 : 5));
 });
 show();

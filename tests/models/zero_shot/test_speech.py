@@ -35,8 +35,11 @@ def test_words(monkeypatch, caplog, sentence, spans):
 
 def test_either_is_enough_and_both_are_better():
     seen = Grounding([Moment(0, 5, 0.8), Moment(100, 400, 0.7), Moment(20, 25, 0.1)], probability=0.8)
-    both = speech.with_speech(seen, [Moment(4, 7, 0.9), Moment(21, 22, 0.6), Moment(200, 203, 0.6)])
-    np.testing.assert_allclose(both.moments, [(0, 5, 0.98), (200, 203, 0.88), (21, 22, 0.6)])
+    heard = [Moment(4, 7, 0.9), Moment(21, 22, 0.99), Moment(200, 203, 0.6)]
+    both = speech.with_speech("a pizza", seen, heard)  # the picture leads, and keeps its spans
+    np.testing.assert_allclose(both.moments, [(0, 5, 0.98), (100, 400, 0.88), (21, 22, 0.88)])
+    spoken = speech.with_speech("they talk about a pizza", seen, heard)
+    np.testing.assert_allclose(spoken.moments, [(21, 22, 0.99), (4, 7, 0.98), (200, 203, 0.88)])
     assert both.probability == both.moments[0].score
 
 
