@@ -122,9 +122,7 @@ def _writer(options: argparse.Namespace) -> Writer:
         return Writer(function, options.llm_model or Path(options.llm).name, journal, options.workers or 1)
     if not options.llm_model:
         raise InputError(f"--llm {options.llm}: name the model there with --llm-model")
-    server = ChatServer(
-        options.llm, options.llm_model, os.environ.get("OPENAI_API_KEY", "").strip(), options.seed
-    )
+    server = ChatServer(options.llm, options.llm_model, os.environ.get("OPENAI_API_KEY", "").strip())
     return Writer(server, options.llm_model, journal, options.workers or 4)
 
 

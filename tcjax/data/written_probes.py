@@ -13,6 +13,7 @@ from tcjax.data.annotations.benchmarks import probe_record, probe_texts
 from tcjax.data.events import sentence_key
 from tcjax.errors import InputError
 from tcjax.io import fields, files
+from tcjax.io.chat_server import Refusal
 from tcjax.io.fields import quote, required
 from tcjax.timeline.replies import without_reasoning
 
@@ -88,7 +89,10 @@ class Writer:
     def _ask(self, sentence: str) -> Probes | InputError:
         prompt = first = _PROMPT.format(sentence=sentence)
         for _ in range(_ATTEMPTS):
-            reply = self.model(prompt)
+            try:
+                reply = self.model(prompt)
+            except Refusal as refusal:
+                return refusal
             try:
                 return read_reply(fields.text(reply), sentence)
             except InputError as error:

@@ -41,17 +41,23 @@ def _folder(tmp_path, monkeypatch):
 @pytest.fixture
 def server():
     """Answers with each of `statuses` in turn, and then with 200."""
-    state = SimpleNamespace(statuses=[], requests=[])
+    state = SimpleNamespace(statuses=[], requests=[], replies={})
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             state.requests.append((self.path, self.headers["Authorization"], body["model"]))
-            self.send_response(state.statuses.pop(0) if state.statuses else 200)
-            self.send_header("Retry-After", "0")
+            prompt, status = body["messages"][0]["content"], state.statuses.pop(0) if state.statuses else 200
+            answer = {"choices": [{"message": {"content": [{"type": "text", "text": reply(prompt)}]}}]}
+            status, answer = next(
+                (own for text, own in state.replies.items() if text in prompt), (status, answer)
+            )
+            if status is None:
+                return  # a dropped connection
+            self.send_response(422 if "seed" in body else 200 if status == "error" else status)
+            self.send_header("Retry-After", "0.001")
             self.end_headers()
-            message = {"content": reply(body["messages"][0]["content"])}
-            self.wfile.write(json.dumps({"choices": [{"message": message}]}).encode())
+            self.wfile.write(json.dumps({"error": "busy"} if status == "error" else answer).encode())
 
         def log_message(self, *_):
             pass
@@ -84,6 +90,25 @@ def test_a_refusal_is_named_and_the_same_command_resumes(server, capsys):
     assert "status 401" in capsys.readouterr().err
     assert (main(server.command), len(server.requests)) == (0, 10 + 1)
     assert not Path("con.json.partial").exists()
+
+
+def test_passing_faults_are_retried_and_a_refused_sentence_costs_no_other(server, capsys):
+    server.statuses = [None, 529, "error"]
+    cut_off = {"choices": [{"message": {"content": "{"}, "finish_reason": "length"}]}
+    server.replies = {"Event 3": (400, {"error": "filtered"}), "Event 4": (200, cut_off)}
+    assert main([word.replace("/v1", "/v1?api-version=1") for word in server.command]) == 0
+    assert {path for path, *_ in server.requests} == {"/v1/chat/completions?api-version=1"}
+    assert "2 sentences got no usable probes" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("status", [200, 401])
+def test_an_echo_of_the_key_is_never_shown(server, capsys, monkeypatch, status):
+    monkeypatch.setenv("OPENAI_API_KEY", key := "sk-" + "".join(f"{n:03}" for n in range(53)))
+    server.replies = {"Event": (status, {"choices": [{"message": {"content": f"{key[:90]} {key}"}}]})}
+    assert main(server.command) == 2
+    shown = capsys.readouterr().err
+    assert "[key]" in shown
+    assert not any(key[start : start + 8] in shown for start in range(len(key) - 8))
 
 
 def test_a_function_is_asked_again_and_what_stays_unusable_is_counted(monkeypatch, capsys):
