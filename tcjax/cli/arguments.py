@@ -2,7 +2,6 @@
 
 import argparse
 import inspect
-import logging
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NoReturn, TypeVar, get_args
@@ -14,8 +13,6 @@ from tcjax.errors import InputError
 from tcjax.io.progress import progress_bar
 
 T = TypeVar("T")
-
-_logger = logging.getLogger(__name__)
 
 
 class Parser(argparse.ArgumentParser):
@@ -112,17 +109,7 @@ def load_annotations(
 ) -> Annotations:
     """The queries of `split` or, in a file that a `split` column divides, of the first of the `defaults`."""
     annotations = read_annotations(path, durations=hints.durations, time_format=hints.time_format)
-    return in_split(annotations, split, defaults)
-
-
-def in_split(
-    annotations: Annotations, split: str | None, defaults: Sequence[str] = (TEST, VALIDATION)
-) -> Annotations:
-    if split:
-        return annotations if split == "all" else annotations.in_split(split)
-    if (part := annotations.in_default_split(*defaults)) is not annotations:
-        _logger.info("%s: taking the split %r; choose with --split", annotations.path, part.queries[0].split)
-    return part
+    return annotations.to_score(split, defaults)
 
 
 def track(items: Sequence[T], description: str, unit: str = "videos") -> Iterable[T]:

@@ -97,7 +97,7 @@ def _score(options: argparse.Namespace, peers: Peers | None) -> None:
     if options.run or options.model:
         first = _from_model(options, peers)
     elif options.predictions:
-        first = _from_file(opened[options.predictions], annotations)
+        first = _from_file(opened[options.predictions], annotations, options.split)
     else:
         first = _from_answers(options)
     scored = {name: first}
@@ -163,6 +163,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--latex", **file, help="the tables in LaTeX")
     add("--per-query", **file, help="every query with its scores, in .csv, .tsv or .jsonl")
     add("--save-predictions", **file, help="also saves progress, so that the same command resumes")
+    add("--resume-anyway", action="store_true", help="resume that even if the code has changed since")
     add("--export-questions", **file, help="write the questions that --answers lacks, instead of scoring")
 
     add = parser.add_argument_group("several processes, which divide the videos").add_argument
@@ -195,9 +196,8 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     for name in ("order", "compare", "by", "per_query", "save_predictions"):
         if getattr(options, name) and "grounding" not in options.tasks:
             parser.error(f"--{name.replace('_', '-')} needs grounding among the --tasks")
-    for name in ("durations", "split"):
-        if getattr(options, name) and options.predictions and not options.annotations:
-            parser.error(f"--{name} needs --annotations")
+    if options.durations and options.predictions and not options.annotations:
+        parser.error("--durations needs --annotations")
     refuse("export_questions", ("run", "predictions", "model", *_MODEL_OPTIONS, *_SCORE_OPTIONS))
     refuse("export_questions", ("route", "read", "heads"))
     runs_models = not all(other.is_file for other in options.compare)
@@ -223,8 +223,8 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     return options
 
 
-def _from_file(file: PredictionFile, annotations: Annotations | None) -> System:
-    predictions = file.against(annotations)
+def _from_file(file: PredictionFile, annotations: Annotations | None, split: str | None = None) -> System:
+    predictions = file.against(annotations, split)
     origin = {"predictions": systems.located(file.path), "sha256": file.sha256}
     return System(predictions.annotations, predictions, origin)
 
@@ -243,7 +243,12 @@ def _from_model(
         measured = measure(tasks, model, evaluation, seed=options.seed, **shared)
     if "grounding" in options.tasks:
         predictions = evaluation.run(
-            model, save_to=options.save_predictions, model_id=asked.fingerprint, **shared
+            model,
+            save_to=options.save_predictions,
+            model_id=asked.fingerprint,
+            model_code=asked.code,
+            resume_anyway=options.resume_anyway,
+            **shared,
         )
     return System(evaluation.annotations, predictions, origin, measured)
 
@@ -291,7 +296,9 @@ def _report(options: argparse.Namespace, scored: dict[str, System]) -> None:
     document = functools.partial(
         score_document,
         result,
-        data="its own labels" if data == options.predictions else data.name,
+        data="its own labels"
+        if data == options.predictions
+        else data.name + systems.kind_of_data(scored[name]),
         model=name,
         notes=list(systems.caveats(scored)),
     )

@@ -3,7 +3,6 @@
 peft.PeftModel.from_pretrained(base_model, FOLDER)
 """
 
-import logging
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,8 +10,6 @@ from pathlib import Path
 from tcjax.cli import arguments
 from tcjax.errors import InputError
 from tcjax.io.files import file_errors
-
-_logger = logging.getLogger(__name__)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -31,12 +28,15 @@ def main(argv: Sequence[str] | None = None) -> None:
     if (run := Run.open(options.run)).recipe.task != "tuning":
         raise InputError(f"{run.path} is a {run.recipe.task} run; only a tuned Video-LLM has such adapters")
     model = run.model()
+    if (pool := model.video_tokens.sampling.pool) > 1:
+        raise InputError(
+            f"{run.path} pools tokens (video.pool = {pool}), which transformers does not do, so its adapters "
+            "would answer otherwise there; tune with --video.pool 1"
+        )
     with file_errors(options.out):
         out.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=out.parent, prefix=".export") as scratch:
             (draft := Path(scratch) / "adapters").mkdir()
             write_peft(draft, model.adapters, model.backbone)
             draft.replace(out)
-    if (pool := model.video_tokens.sampling.pool) > 1:
-        _logger.warning("this run pools tokens (video.pool = %d), which transformers does not do", pool)
     print(f"Wrote {options.out}, with adapters for {model.backbone.name}.")

@@ -43,6 +43,7 @@ class Subject:
         fingerprint: Tells the model from another, whose saved progress must not be resumed.
         trained_on: The videos that it is known to have trained on.
         origin: Says what the model is, for the record of a result.
+        code: A digest of a user's module that defines it.
     """
 
     name: str
@@ -51,6 +52,7 @@ class Subject:
     fingerprint: str
     origin: Callable[[], Record]
     trained_on: frozenset[str] = frozenset()
+    code: str = ""
 
 
 def add_model_options(group: argparse._ActionsContainer) -> None:
@@ -85,9 +87,9 @@ def open_subject(
     evaluation = dataclasses.replace(
         subject.evaluation, seed=seed, order=order, allow_missing=options.allow_missing
     )
-    if evaluation.features and not options.allow_missing:
+    if evaluation.source and not options.allow_missing:
         try:
-            evaluation.features.require(evaluation.annotations.by_video())
+            evaluation.source.require(evaluation.annotations.by_video())
         except InputError as error:
             raise InputError(f"{error}; --allow-missing counts them as misses") from None
     return dataclasses.replace(subject, evaluation=evaluation)
@@ -168,13 +170,18 @@ def _imported(options: argparse.Namespace) -> Subject:
         options.annotations, arguments.load_hints(options), options.split
     )
     name, model = options.model, _import_model(options.model)
+    module = sys.modules.get(name.rpartition(":")[0])
+    file = Path(getattr(module, "__file__", None) or name.rpartition(":")[0])
+    code = file_digest(file) if file.is_file() else ""
     fingerprint, origin = name, {"model": name} | manner_origin(options)
     if given := manner.given(options):
         from tcjax.loading.manner import Manner
 
         model = Manner(**given).applied(model, name)
         fingerprint += " " + digest([file_digest(v) if isinstance(v, Path) else v for v in given.values()])
-    return Subject(Path(name).name, model, Evaluation(annotations, source), fingerprint, lambda: origin)
+    return Subject(
+        Path(name).name, model, Evaluation(annotations, source), fingerprint, lambda: origin, code=code
+    )
 
 
 def _import_model(name: str) -> Model:

@@ -96,7 +96,12 @@ def _parse(argv: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
     add("sweep", type=Path, metavar="SWEEP", help="a TOML file, or a shipped sweep's name, such as methods")
     add("--out", type=Path, metavar="DIR", help="for runs and tables; sweeps may share it (runs/SWEEP)")
     add("--recipe", type=Path, metavar="FILE", help="a base recipe in place of the sweep's own")
-    add("--annotations", type=Path, metavar="FILE", help="to score on; by default the recipe's test file")
+    add(
+        "--annotations",
+        type=Path,
+        metavar="FILE",
+        help="to score on; by default the recipe's validation file",
+    )
 
     group = parser.add_argument_group("which work to do (the table always shows all that is finished)")
     group.add_argument("--seeds", type=arguments.seed, **several, metavar="N", help="by default the sweep's")

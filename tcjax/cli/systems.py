@@ -81,12 +81,23 @@ def provenance(systems: dict[str, System], seed: int, durations: Sequence[Path])
 
 def caveats(systems: dict[str, System]) -> Iterator[str]:
     """What a reader of the scores has to know about where they came from."""
-    for name, (annotations, _, origin, _) in systems.items():
-        chosen_on = origin.get("checkpoint", {}).get("validation")
-        if chosen_on and located(Path(chosen_on)) == located(annotations.path):
+    for name, system in systems.items():
+        if _was_chosen_on_them(system):
             yield f"{name}: its checkpoint was chosen on these annotations, which flatters its scores."
     if writer := next(iter(systems.values())).annotations.probe_writer:
         yield f"The probes are model-labelled, by {writer}."
+
+
+def kind_of_data(system: System) -> str:
+    """What a heading says after the file's name, unless it may be test data."""
+    if system.predictions and system.predictions.trained_on >= system.annotations.by_video().keys():
+        return ", its training data"
+    return ", its validation data" if _was_chosen_on_them(system) else ""
+
+
+def _was_chosen_on_them(system: System) -> bool:
+    chosen_on = system.origin.get("checkpoint", {}).get("validation")
+    return bool(chosen_on) and located(Path(chosen_on)) == located(system.annotations.path)
 
 
 def located(path: Path) -> str:

@@ -30,6 +30,7 @@ def evaluate(
     allow_missing: bool = False,
     save_predictions: str | Path | None = None,
     name: str = "",
+    resume_anyway: bool = False,
     tasks: Sequence[str] = ("grounding",),
 ) -> dict[str, Any]:
     """Scores a model, with the whole CON protocol where the annotations have probes.
@@ -43,6 +44,7 @@ def evaluate(
         allow_missing: Count videos without features or a file as misses, instead of raising an `InputError`.
         save_predictions: A file for the predictions. Progress is then saved too, and the same call resumes.
         name: Identifies the model, so that another one's saved progress is refused.
+        resume_anyway: Accept progress that was saved by another release of tcjax.
         tasks: Any of "grounding", "retrieval", "moments", "alignment" and "choice".
 
     Returns:
@@ -72,7 +74,9 @@ def evaluate(
     measured = measure(others, model, evaluation, seed=seed) if others else None
     if measured and "grounding" not in tasks:
         return measured.to_json()
-    result = score(evaluation.run(model, save_to=save_to, model_id=name), seed=seed)
+    result = score(
+        evaluation.run(model, save_to=save_to, model_id=name, resume_anyway=resume_anyway), seed=seed
+    )
     return (result.joined(measured) if measured else result).to_json()
 
 

@@ -3,7 +3,9 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,6 +27,7 @@ from tcjax.evaluation.prediction import (
     verdict_from_text,
 )
 from tcjax.io import fields
+from tcjax.io.digests import digest
 from tcjax.timeline import EventQuestion, Grounding, Model, Moment, Question, Span, Verdict, Video
 from tcjax.timeline.prompts import Prompts
 
@@ -94,7 +97,7 @@ def ask(
                 shifts.append(
                     (prediction, clipped(query.windows[0], duration), probe.shifted, query.sentence)
                 )
-    copies = ((moved(video, event, target), sentence) for _, event, target, sentence in shifts)
+    copies = _shifted(model, video, [shift[1:] for shift in shifts])
     for (prediction, *_), grounding in zip(shifts, _ground_across_videos(model, copies), strict=True):
         prediction.shifted = grounding
 
@@ -154,9 +157,33 @@ def _questions(query: Query, span: Span, seed: int) -> dict[Check, list[Question
 
 
 def moved(video: Video, event: Span, target: Span) -> Video:
+    """Features are moved, under a new id. Without any, `swap` says what the model has to move."""
     copy = video.move_event(event, target)
-    # `swap` spells out the answer, so it goes only to a model that has to move the frames itself.
-    return copy if copy.features is None else dataclasses.replace(copy, swap=None)
+    if copy.features is None:
+        return copy
+    # `swap` spells out the answer, and the file would show the event where it was.
+    return dataclasses.replace(copy, id=_shifted_id(copy), swap=None, path=None)
+
+
+def _shifted(
+    model: Model, video: Video, shifts: Sequence[tuple[Span, Span, str]]
+) -> Iterator[tuple[Video, str]]:
+    """A model that opens the file gets one with the event moved, unless it says that it `reads_swap`."""
+    for event, target, sentence in shifts:
+        copy = moved(video, event, target)
+        if copy.path is None or getattr(model, "reads_swap", False):
+            yield copy, sentence
+            continue
+        from tcjax.media.excerpts import write_excerpt
+
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, f"shifted-{digest(video.id, copy.swap)}.mp4")
+            write_excerpt(copy.path, Span(0, video.duration), path, copy.source_times)
+            yield dataclasses.replace(copy, id=_shifted_id(copy), swap=None, path=path), sentence
+
+
+def _shifted_id(video: Video) -> str:
+    return f"{video.id}-shifted-{digest(video.swap)[:8]}"
 
 
 def check_results(results: Any, kind: type, count: int) -> None:

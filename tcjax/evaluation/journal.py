@@ -11,6 +11,7 @@ from tcjax.errors import InputError
 from tcjax.evaluation.formats import con
 from tcjax.evaluation.prediction import Prediction
 from tcjax.io import fields, files
+from tcjax.io.digests import digest
 from tcjax.io.fields import Record, at, required
 
 VERSION_KEY, VERSION = "tcjax_partial", 1
@@ -20,15 +21,22 @@ _logger = logging.getLogger(__name__)
 
 @dataclasses.dataclass(frozen=True)
 class Journal:
-    """`identity` names all that the predictions depend on; a file made under another is refused."""
+    """`identity` names all that the predictions depend on; a file made under another is refused.
+
+    That holds for other `code` too, unless `may_mix`.
+    """
 
     path: Path
     identity: Record
+    code: str
+    may_mix: bool = False
 
     def start(self) -> dict[str, Sequence[Prediction]]:
         """Begins the file, or returns the videos that it already holds."""
         if not self.path.exists():
-            files.write_text(self.path, files.json_lines([{VERSION_KEY: VERSION, **self.identity}]))
+            files.write_text(
+                self.path, files.json_lines([{VERSION_KEY: VERSION, **self.identity, "code": self.code}])
+            )
             return {}
         content = files.read_text(self.path)
         whole = content[: content.rfind("\n") + 1]  # a line without its end was being written
@@ -51,6 +59,11 @@ class Journal:
         files.check_version(header, VERSION_KEY, VERSION)
         if changed := [name for name, value in self.identity.items() if header.get(name) != value]:
             raise InputError(f"cannot resume, because the {' and the '.join(changed)} changed")
+        if header.get("code") != self.code and not self.may_mix:
+            raise InputError(
+                "cannot resume, because the model's code or tcjax's changed; if their answers did not, "
+                "go on with --resume-anyway"
+            )
         done: dict[str, Sequence[Prediction]] = {}
         for line, value in lines:
             with at(f"line {line}"):
@@ -67,3 +80,8 @@ def to_entry(queries: Sequence[Query], predictions: Sequence[Prediction]) -> Rec
 def from_entry(entry: Record) -> dict[str, Sequence[Prediction]]:
     predictions = fields.list_of(lambda value: con.read_prediction(fields.record(value)))
     return {required(entry, "video", fields.text): required(entry, "predictions", predictions)}
+
+
+def package_digest() -> str:
+    """Of this package's source, any part of which may decide an answer."""
+    return digest([file.read_text("utf-8") for file in sorted(Path(__file__).parents[1].rglob("*.py"))])

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from tcjax.data.annotations import Annotations, Query
 from tcjax.timeline import EventQuestion, Grounding, Moment, Question, Span, SubQuestion, Verdict
 from tcjax.timeline.answers import parse_span, parse_verdict
+from tcjax.timeline.prompts import Prompts
 
 CON_THRESHOLD = 0.5
 
@@ -80,11 +81,13 @@ class Predictions:
 
     Attributes:
         trained_on: The videos that the model is known to have trained on.
+        prompts: The wording that it was asked in, if it reads words.
     """
 
     annotations: Annotations
     items: Sequence[Prediction | None]
     trained_on: frozenset[str] = frozenset()
+    prompts: Prompts | None = None
 
     def filled(self) -> list[Prediction]:
         """The items, each missing one as a prediction that misses everything."""

@@ -30,8 +30,10 @@ class RemoteModel:
     answer can never be taken for the answer to another question. H-Verify's default wordings count as one.
     """
 
+    reads_swap = True
+
     def __init__(self, paths: Sequence[Path], prompts: Prompts | None = None) -> None:
-        self._prompts = prompts or Prompts()
+        self.prompts = prompts or Prompts()
         self.unanswered: dict[str, Record] = {}
         self._paths = paths
         self._answers: dict[str, str] = {}
@@ -41,7 +43,7 @@ class RemoteModel:
 
     def ground(self, video: Video, sentences: Sequence[str]) -> list[Grounding]:
         answers = (
-            self._answer(video, "span", self._prompts.to_ground(sentence).text, {"sentence": sentence})
+            self._answer(video, "span", self.prompts.to_ground(sentence).text, {"sentence": sentence})
             for sentence in sentences
         )
         return [Grounding([]) if answer is None else grounding_from_text(answer) for answer in answers]
@@ -63,7 +65,7 @@ class RemoteModel:
             _logger.warning("%s", message)
 
     def _verdict(self, video: Video, question: Question) -> str | None:
-        prompt = self._prompts.to_verify(question).text
+        prompt = self.prompts.to_verify(question).text
         known_as = question.text if prompt == _DEFAULT.to_verify(question).text else prompt
         return self._answer(video, "yes/no", prompt, vars(question), known_as)
 

@@ -1,6 +1,7 @@
 """Runs a model over a file of annotations, one video at a time."""
 
 import dataclasses
+import functools
 import hashlib
 import itertools
 import logging
@@ -10,10 +11,11 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from tcjax.data.annotations import Annotations, Query
+from tcjax.data.cuts import with_cuts
 from tcjax.data.features import Features
 from tcjax.evaluation.asking import ask
 from tcjax.evaluation.formats.prediction_file import write_predictions
-from tcjax.evaluation.journal import Journal, from_entry, to_entry
+from tcjax.evaluation.journal import Journal, from_entry, package_digest, to_entry
 from tcjax.evaluation.prediction import Prediction, Predictions
 from tcjax.evaluation.video_folder import VideoFolder
 from tcjax.io import digests
@@ -21,6 +23,9 @@ from tcjax.io.fields import some
 from tcjax.io.storage import is_remote
 from tcjax.runtime import cache_folder
 from tcjax.timeline import Model, Video
+from tcjax.timeline.prompts import Prompts
+
+Source = Features | VideoFolder
 
 _logger = logging.getLogger(__name__)
 
@@ -47,10 +52,15 @@ class Evaluation:
     """
 
     annotations: Annotations
-    features: Features | VideoFolder | None = None
+    features: Source | None = None
     seed: int = 0
     order: bool = False
     allow_missing: bool = False
+
+    @functools.cached_property
+    def source(self) -> Source | None:
+        """The videos as the annotations know them."""
+        return self.features and with_cuts(self.features, self.annotations.cuts)
 
     def run(
         self,
@@ -58,6 +68,8 @@ class Evaluation:
         *,
         save_to: Path | None = None,
         model_id: str = "",
+        model_code: str = "",
+        resume_anyway: bool = False,
         trained_on: frozenset[str] = frozenset(),
         track: Callable[[Sequence[str]], Iterable[str]] = iter,
         peers: Peers | None = None,
@@ -68,6 +80,8 @@ class Evaluation:
             save_to: Where the predictions go. Until they are complete, they gather beside it in a `.partial`
                 file, from which the same call resumes.
             model_id: Tells this model from another one, whose partial file must not be resumed.
+            model_code: A digest of its source, if that is not ours.
+            resume_anyway: Go on even if that or our own source has changed since that file was begun.
             trained_on: The videos that the model trained on.
             track: Wraps the videos that are left, to show progress.
             peers: Other processes that make this call. Each asks about its own videos, all return all the
@@ -75,7 +89,14 @@ class Evaluation:
         """
         by_video, videos = self.annotations.by_video(), self.available_videos()
         writes = peers is None or peers.is_first()
-        journal = self._journal(save_to, model_id, videos) if save_to and writes else None
+        journal = None
+        if save_to and writes:
+            journal = Journal(
+                _partial(save_to),
+                self._identity(model_id, videos),
+                package_digest() + model_code,
+                resume_anyway,
+            )
         done = journal.start() if journal else {}
         if peers:
             for entry in peers.gather([to_entry(by_video[video], done[video]) for video in done])[0]:
@@ -90,7 +111,10 @@ class Evaluation:
         items = [next(remaining[query.video], None) for query in self.annotations.queries]
         if self.order and not any(item and item.order for item in items):
             _logger.warning("%s: no two events are in an order to ask about", self.annotations.path)
-        predictions = Predictions(self.annotations, items, trained_on)
+        prompts = getattr(model, "prompts", None)
+        predictions = Predictions(
+            self.annotations, items, trained_on, prompts if isinstance(prompts, Prompts) else None
+        )
         if save_to and journal:
             write_predictions(save_to, predictions)
             journal.path.unlink()
@@ -99,9 +123,9 @@ class Evaluation:
     def video(self, video_id: str) -> Video:
         """A video as the model receives it."""
         duration = self.annotations.durations.get(video_id)
-        if self.features is None:
+        if self.source is None:
             return Video(video_id, duration or math.nan)
-        return self.features.video(video_id, duration)
+        return self.source.video(video_id, duration)
 
     def _answers(
         self,
@@ -131,10 +155,10 @@ class Evaluation:
     def available_videos(self) -> list[str]:
         """The annotated videos, less those that are missing if that is allowed."""
         videos = list(self.annotations.by_video())
-        if self.features is None or not (missing := self.features.missing(videos)):
+        if self.source is None or not (missing := self.source.missing(videos)):
             return videos
         if not self.allow_missing or len(missing) == len(videos):
-            self.features.require(videos)
+            self.source.require(videos)
         _logger.warning(
             "%d of %d videos have no %s and count as misses: %s",
             len(missing),
@@ -145,17 +169,20 @@ class Evaluation:
         absent = set(missing)
         return [video for video in videos if video not in absent]
 
-    def _journal(self, save_to: Path, model_id: str, videos: Sequence[str]) -> Journal:
+    def _identity(self, model_id: str, videos: Sequence[str]) -> dict[str, Any]:
         digest = hashlib.sha256()
         for query in self.annotations.queries:
             digest.update(ascii((query, self.annotations.durations.get(query.video))).encode())
-        identity = {
+        return {
             "model": model_id,
             "annotations": digest.hexdigest(),
-            "features": self.features and [self.features.fingerprint(videos), self.features.clip_seconds],
+            "features": self.source and [self.source.fingerprint(videos), self.source.clip_seconds],
             "seed": self.seed,
             "order option": self.order,
         }
-        if is_remote(save_to):  # an object cannot be appended to
-            save_to = cache_folder() / "evaluations" / digests.digest(str(save_to))
-        return Journal(save_to.with_name(f"{save_to.name}.partial"), identity)
+
+
+def _partial(save_to: Path) -> Path:
+    if is_remote(save_to):  # an object cannot be appended to
+        save_to = cache_folder() / "evaluations" / digests.digest(str(save_to))
+    return save_to.with_name(f"{save_to.name}.partial")

@@ -11,6 +11,7 @@ import numpy as np
 
 from tcjax.data.annotations import Annotations, Query
 from tcjax.data.annotations.queries import TEST, VALIDATION
+from tcjax.data.cuts import with_cuts
 from tcjax.data.features import Features
 from tcjax.data.grounding import splits
 from tcjax.data.grounding.config import DataFiles
@@ -149,11 +150,13 @@ def scorers(
 ) -> dict[str, Scorer]:
     """A scorer for each arm, once the annotations are read and every video is known to be there.
 
-    `annotations` replaces the recipes' own evaluation file, and is also looked for beside it.
+    `annotations` replaces the recipes' own validation file, and is also looked for beside their test file.
     """
     own = {name: recipe.evaluation_data() for name, recipe in arms.items()}
     sections = [getattr(recipe, "data", None) for recipe in arms.values()]
     path, *others = dict.fromkeys(data.annotations for data in own.values())
+    if not annotations and all(isinstance(data, DataFiles) for data in sections):  # test data stays unseen
+        path, *others = dict.fromkeys(splits.choosing_file(data) for data in sections if data)
     if annotations:
         beside = path.parent / annotations
         path = beside if not annotations.exists() and storage.located(beside).exists() else annotations
@@ -173,7 +176,9 @@ def scorers(
 
     @functools.cache
     def fingerprints(features: tuple[Path, ...], videos: Path | None) -> dict[str, str]:
-        source = VideoFolder(videos) if videos and not features else Features(features)
+        source = with_cuts(
+            VideoFolder(videos) if videos and not features else Features(features), labels.cuts
+        )
         source.require(labels.by_video())
         return {"annotations": contents, "videos' contents": source.fingerprint(labels.by_video())}
 

@@ -35,7 +35,7 @@ def test_a_perfect_model_scores_100_beside_blind_baselines(watcher, con):
 
 def test_calls_are_few_and_show_no_true_span(watcher, con):
     evaluate(watcher, *con)
-    first = [(name, len(items)) for name, video, items in watcher.calls if video.id == "v0"]
+    first = [(name, len(items)) for name, video, items in watcher.calls if video.id.startswith("v0")]
     assert first == [("ground", 8), ("ground", 1), ("ground", 1), ("verify", 18)]
     assert all(video.swap is None for _, video, _ in watcher.calls)
 
@@ -173,7 +173,7 @@ class TestResuming:
         partial = tmp_path / "saved.partial"
         partial.write_text(partial.read_text()[:-40])
         resumed = evaluate(watcher, *con, order=True, save_predictions=saved)
-        assert sorted({video.id for _, video, _ in watcher.calls}) == ["v5", "v6", "v7", "v8", "v9"]
+        assert sorted({video.id[:2] for _, video, _ in watcher.calls}) == ["v5", "v6", "v7", "v8", "v9"]
         assert resumed == evaluate(watcher, *con, order=True, save_predictions=tmp_path / "unbroken")
         assert saved.read_text() == (tmp_path / "unbroken").read_text()
         assert not partial.exists()

@@ -237,6 +237,6 @@ def test_bad_options_are_refused(finished, capsys, flags, message):
 def test_scoring_uses_the_recipes_durations(lamp_data, tmp_path):
     (tmp_path / "test.txt").write_text("val0 2 9##the red lamp\n")
     (tmp_path / "lengths.csv").write_text("id,length\nval0,95\n")
-    data = DataConfig(root=lamp_data, evaluation=tmp_path / "test.txt", durations=tmp_path / "lengths.csv")
+    data = DataConfig(root=lamp_data, validation=tmp_path / "test.txt", durations=tmp_path / "lengths.csv")
     [scorer] = scorers({"arm": LagRecipe(data=data)}, ["grounding"], None, iter, load=None).values()
     assert scorer.annotations.durations == {"val0": 95}

@@ -72,6 +72,10 @@ def _from_json(path: Path, content: str, hints: Hints) -> Annotations:
         raise InputError("these are predictions, not annotations")
     if not first or any(isinstance(entry, dict) and "sentences" in entry for entry in first.values()):
         return benchmarks.activitynet(path, entries, hints)
+    if all(isinstance(entry, dict) and "queries" in entry for entry in first.values()):
+        return benchmarks.timelens_bench(path, entries)
+    if first.keys() >= {"video_path", "events"}:
+        return records.timelens(path, entries)
     if "vid" in first or "query" in first:
         return benchmarks.moment_detr(path, entries)
     if isinstance(first.get("videos"), list):

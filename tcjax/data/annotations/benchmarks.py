@@ -87,6 +87,21 @@ def activitynet(path: Path, records: Iterable[tuple[str, Any]], hints: Hints) ->
     return Annotations(path, name, queries, durations, synthetic, writer)
 
 
+def timelens_bench(path: Path, records: Iterable[tuple[str, Any]]) -> Annotations:
+    """One object with an entry for each video, of `queries` and `spans`."""
+    queries: list[Query] = []
+    durations: dict[str, float] = {}
+    for key, value in _entries(records):
+        with at(f"video {quote(key)}"):
+            video, entry = fields.video_id(key), fields.record(value)
+            note_duration(durations, video, optional(entry, "duration", fields.positive))
+            sentences, spans = required(entry, "queries", _sentences), required(entry, "spans", _spans)
+            if len(sentences) != len(spans):
+                raise InputError(f"'queries' has {len(sentences)} items but 'spans' has {len(spans)}")
+            queries += (Query(video, text, (span,)) for text, span in zip(sentences, spans, strict=True))
+    return Annotations(path, "TimeLens", queries, durations)
+
+
 def probe_writer(entry: Record) -> str:
     """Who wrote the probes, from the mark that `writer_mark` makes."""
     return optional(entry, "probe_model", fields.words) or ""

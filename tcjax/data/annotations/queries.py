@@ -1,7 +1,10 @@
 """What every annotation format is read into."""
 
 import dataclasses
+import difflib
+import logging
 import math
+import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Self
@@ -17,6 +20,8 @@ TRAIN, VALIDATION, TEST = "train", "validation", "test"
 _SPLITS = {"training": TRAIN, "val": VALIDATION, "valid": VALIDATION, "dev": VALIDATION, "testing": TEST}
 
 Columns = tuple[tuple[str, str], ...]
+
+_logger = logging.getLogger(__name__)
 
 
 def split_name(word: str) -> str:
@@ -96,6 +101,7 @@ class Annotations:
         synthetic: Whether the file marks its videos as generated. Scores on them are labelled so.
         probe_writer: The language model that wrote the probes, if the file marks them as model-labelled.
         sha256: Of the file, as it was read.
+        cuts: For each video that is only a stretch of a file, that file's id and the stretch.
     """
 
     path: Path
@@ -105,6 +111,7 @@ class Annotations:
     synthetic: bool = False
     probe_writer: str = ""
     sha256: str = dataclasses.field(default="", repr=False)
+    cuts: Mapping[str, tuple[str, Span]] = dataclasses.field(default_factory=dict, repr=False)
 
     @property
     def splits(self) -> list[str]:
@@ -125,8 +132,22 @@ class Annotations:
         return dataclasses.replace(self, path=Path(f"{self.path}#{split_name(name)}"), queries=queries)
 
     def in_default_split(self, *names: str) -> Self:
-        """The first of these splits that divides the file, or else all of it."""
-        return next((self.in_split(name) for name in names if name in self.splits), self)
+        """The first of these splits that divides the file, or else all of it; but never training data too."""
+        if found := next((name for name in names if name in self.splits), None):
+            return self.in_split(found)
+        if not names or TRAIN not in self.splits:
+            return self
+        if len(others := [name for name in self.splits if name not in (TRAIN, "")]) != 1:
+            raise InputError(f"{self.path}: it holds the splits {some(self.splits)}; choose with --split")
+        return self.in_split(others[0])
+
+    def to_score(self, split: str | None, defaults: Sequence[str] = (TEST, VALIDATION)) -> Self:
+        """The split that was asked for, which may be "all"; or else the default one."""
+        if split:
+            return self if split == "all" else self.in_split(split)
+        if (part := self.in_default_split(*defaults)) is not self:
+            _logger.info("%s: taking the split %r; choose with --split", self.path, part.queries[0].split)
+        return part
 
     def with_durations(self, durations: Mapping[str, float]) -> Self:
         """These annotations, with `durations` for the videos that they give none for."""
@@ -138,6 +159,17 @@ class Annotations:
         for query in self.queries:
             groups.setdefault(query.video, []).append(query)
         return groups
+
+
+def check_splits(queries: Sequence[Query], places: Sequence[str]) -> None:
+    """Refuses a misspelt split, whose rows would never be used. `test2` and `val_seen` are names."""
+    usual = {TRAIN, VALIDATION, TEST, *_SPLITS}
+    found = {query.split: place for query, place in zip(queries[::-1], places[::-1], strict=True)}
+    for name, place in found.items():
+        if name not in usual and not re.search(r"\d|[-_ ]\w|eval", name):
+            for meant in difflib.get_close_matches(name, usual, cutoff=0.75):
+                if split_name(meant) in found and not re.fullmatch(f"{meant}[ab]", name):
+                    raise InputError(f"{place}: the split {quote(name)} seems to be {quote(meant)}, misspelt")
 
 
 def tiny_labels(queries: Sequence[Query], durations: Mapping[str, float]) -> list[Query]:

@@ -2,6 +2,7 @@
 
 import collections
 import logging
+import math
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -20,19 +21,20 @@ _logger = logging.getLogger(__name__)
 
 
 class _Keys(NamedTuple):
-    """What a format calls the parts of a query. `cut` is where in the file the clip begins."""
+    """What a format calls the parts of a query. The clip is the file from `cut` to `cut_end`."""
 
     video: str
     sentence: str
     span: str
     id: str = "qid"
     cut: str = "video_start"
+    cut_end: str = "video_end"
 
 
 FORMATS = {
     "TimeChat": _Keys("image_id", "caption", "timestamp", id="id"),
     "Time-R1": _Keys("video", "sentence", "timestamp"),
-    "TVGBench": _Keys("path", "question", "answer", cut="start"),
+    "TVGBench": _Keys("path", "question", "answer", cut="start", cut_end="end"),
 }
 
 
@@ -46,31 +48,54 @@ def format_of(entry: Record) -> str | None:
 def flat(path: Path, name: str, records: Iterable[tuple[str, Any]]) -> Annotations:
     """A file that is cut into clips in several ways gives a video for each, called `ID_START`."""
     keys, found = FORMATS[name], []
-    cuts = collections.defaultdict(set)
+    stretches = collections.defaultdict(set)
     for place, value in records:
         with at(place):
             entry = fields.record(value)
             video = required(entry, keys.video, fields.video_in_path)
-            cuts[video].add(cut := optional(entry, keys.cut, fields.number) or 0)
+            start, end = (optional(entry, key, fields.number) for key in (keys.cut, keys.cut_end))
+            stretches[video].add(cut := Span(start or 0, end or math.inf))
             found.append((place, entry, video, cut))
-    queries = []
+    queries, cuts = [], dict[str, tuple[str, Span]]()
     durations: dict[str, float] = {}
-    for place, entry, video, cut in found:
+    for place, entry, source, cut in found:
         with at(place):
-            video = f"{video}_{cut:.1f}" if cut and len(cuts[video]) > 1 else video
-            note_duration(durations, video, optional(entry, "duration", fields.positive))
+            video = f"{source}_{cut.start:.1f}" if cut.start and len(stretches[source]) > 1 else source
+            if cut != (0, math.inf) and cuts.setdefault(video, (source, cut)) != (source, cut):
+                cuts[video := f"{source}_{cut.start:.1f}_{cut.end:.1f}"] = source, cut
+            stated = optional(entry, "duration", fields.positive)
+            note_duration(
+                durations, video, fields.positive(round(cut.length, 6)) if cut.end < math.inf else stated
+            )
             span, sentence = optional(entry, keys.span, _span), required(entry, keys.sentence, fields.words)
             own_id, columns = (
                 optional(entry, keys.id, fields.identifier),
                 other_columns(entry, (*keys, "duration")),
             )
             queries.append(Query(video, sentence, (span,) if span else (), own_id, columns=columns))
-    if late := sum(bool(cut) for *_, cut in found):
-        _logger.warning(
-            "%s: %d queries count their times from %r, so their videos or features must begin there",
-            *(path, late, keys.cut),
-        )
-    return Annotations(path, name, queries, durations)
+    return Annotations(path, name, queries, durations, cuts=cuts)
+
+
+def timelens(path: Path, records: Iterable[tuple[str, Any]]) -> Annotations:
+    """TimeLens-100K, with a record for each video and its `events`."""
+    queries: list[Query] = []
+    durations: dict[str, float] = {}
+    for place, value in records:
+        with at(place):
+            video = required(entry := fields.record(value), "video_path", fields.video_in_path)
+            note_duration(durations, video, optional(entry, "duration", fields.positive))
+            for number, event in enumerate(required(entry, "events", _records), 1):
+                with at(f"event {number}"):
+                    sentence, windows = required(event, "query", fields.words), required(event, "span", spans)
+                columns = other_columns(entry, ("video_path", "duration"))
+                queries.append(Query(video, sentence, windows, columns=columns))
+    return Annotations(path, "TimeLens", queries, durations)
+
+
+def spans(value: Any) -> tuple[Span, ...]:
+    """One `[start, end]`, or a list of them."""
+    several = isinstance(value, list) and all(isinstance(item, list) for item in value)
+    return list_of(fields.span)(value) if several else (fields.span(value),)
 
 
 def ego4d(path: Path, entry: Record) -> Annotations:

@@ -95,7 +95,19 @@ def read_sheets(
     if isinstance(content, str):
         separator, header = next(iter(headers.items()))
         return [_sheet("", _rows(content, separator), *header, headings)]
+    for name, rows in heads.items():
+        if name not in headers and any(_holds_a_span(cells) for _, cells in rows):
+            with fields.at(f"sheet {quote(name)}"):
+                raise InputError(
+                    f"it holds spans, but no header with {', '.join(needed)}; add one, or hide the sheet"
+                )
     return [_sheet(key * (len(headers) > 1), content[key], *headers[key], headings) for key in headers]
+
+
+def _holds_a_span(cells: Sequence[str]) -> bool:
+    """Two times side by side, among at least two other cells, of which one holds words."""
+    times = [bool(re.fullmatch(r"[\d.,:]+", cell)) for cell in cells]
+    return len(cells) > 3 and any(map(all, itertools.pairwise(times))) and any(" " in cell for cell in cells)
 
 
 def _header(rows: Rows, headings: Headings, needed: Sequence[str]) -> tuple[int, list[str]] | None:
@@ -118,12 +130,26 @@ def _sheet(
     name: str, rows: Iterable[tuple[int, list[str]]], line: int, header: list[str], headings: Headings
 ) -> Sheet:
     body = [row for row in rows if row[0] > line and row[1] != header]
-    sheet, keys = Sheet(name, header, _places(header, headings), body), list(map(heading_key, header))
+    keys = list(map(heading_key, header))
+    # A column such as `step` or `label` may hold numbers, and another one the words.
+    wordless = {key for place, key in enumerate(keys) if not _holds_words(body, place)}
+    spellings = [key for key in headings.get("sentence", ()) if key not in wordless]
+    sheet = Sheet(name, header, _places(header, {**headings, "sentence": spellings}), body)
     with sheet.place():
         if twice := [header[place] for place in sheet.places.values() if keys.count(keys[place]) > 1]:
             raise InputError(f"line {line}: two columns are called {quote(twice[0])}; keep one")
         _fit(body, header, sheet.places.get("sentence", len(header)))
+        if "sentence" in (named := _places(header, headings)).keys() - sheet.places.keys():
+            raise InputError(
+                f"line {line}: the column {quote(header[named['sentence']])} holds numbers, not sentences; "
+                f"of {fields.some(header)}, call the one with the words 'sentence'"
+            )
     return sheet
+
+
+def _holds_words(rows: Rows, place: int) -> bool:
+    cells = [cells[place] for _, cells in rows if cells[place:] and cells[place]]
+    return not (cells and all(re.fullmatch(r"(?:step|[a-z])?[\W_]*\d[\d\W]*", cell, re.I) for cell in cells))
 
 
 def _fit(rows: Rows, header: Sequence[str], sentence: int) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tcjax.data.annotations import times
 from tcjax.data.annotations.benchmarks import note_duration
-from tcjax.data.annotations.queries import Annotations, Query
+from tcjax.data.annotations.queries import Annotations, Query, check_splits
 from tcjax.data.annotations.spreadsheet import Content, Headings, Sheet, heading_key, read_sheets
 from tcjax.data.annotations.times import Hints
 from tcjax.errors import InputError
@@ -40,7 +40,7 @@ HEADINGS: Headings = {
     ),
     "sentence": (
         *("sentence", "query", "caption", "description", "text", "narration", "question"),
-        *("label", "annotation", "action", "event", "step"),
+        *("label", "annotation", "action", "event", "activity", "instruction", "step"),
     ),
     "duration": ("videoduration", "videolength", "duration", "length"),
 }
@@ -103,6 +103,7 @@ def read_queries(sheet: Sheet, seconds: Callable[[str], float], *, labelled: boo
                     columns=(*((heading, row[place]) for heading, place in others.items()), *split),
                 )
             )
+    check_splits(queries, [f"line {line}" for line, _ in sheet.rows])
     return queries
 
 

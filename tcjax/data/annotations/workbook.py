@@ -7,6 +7,7 @@ import zipfile
 from typing import Any
 
 from tcjax.errors import InputError
+from tcjax.io.fields import quote
 
 Rows = list[tuple[int, list[str]]]
 """The rows that are not blank, each with its number."""
@@ -28,20 +29,31 @@ def read_workbook(data: bytes) -> dict[str, Rows]:
         if sum(entry.file_size for entry in zipfile.ZipFile(io.BytesIO(data)).infolist()) > MAX_BYTES:
             raise InputError(f"the workbook unpacks to over {MAX_BYTES:,} bytes; save it as CSV")
         with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which are not read
-            book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
-            return {sheet.title: _rows(sheet) for sheet in book.worksheets if sheet.sheet_state == "visible"}
+            values, formulas = (
+                openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=only)
+                for only in (True, False)
+            )
+            sheets = (sheet for sheet in values.worksheets if sheet.sheet_state == "visible")
+            return {sheet.title: _rows(sheet, formulas[sheet.title]) for sheet in sheets}
     except InputError:
         raise
     except Exception as error:  # zipfile, the XML parser and openpyxl each raise types of their own
         raise InputError(f"not an .xlsx workbook, or damaged ({error!r}); save it as .xlsx or CSV") from None
 
 
-def _rows(sheet: Any) -> Rows:
+def _rows(sheet: Any, formulas: Any) -> Rows:
     sheet.reset_dimensions()  # some programs state a wrong size
+    formulas.reset_dimensions()
     rows, count = [], 0
-    for number, row in enumerate(sheet.iter_rows(), 1):
+    for number, (row, typed) in enumerate(zip(sheet.iter_rows(), formulas.iter_rows(), strict=True), 1):
         if (count := count + len(row) + 1) > MAX_CELLS:
             raise InputError(f"a sheet is over the limit of {MAX_CELLS:,} cells; save it as CSV")
+        for cell, source in zip(row, typed, strict=True):
+            if source.data_type == "f" and cell.value is None and cell.data_type == "n":
+                raise InputError(
+                    f"sheet {quote(sheet.title)}: cell {source.coordinate}: its formula has never been "
+                    "calculated; open the workbook in a spreadsheet program, and save it"
+                )
         cells = [_shown(cell) for cell in row]
         while cells and not cells[-1]:
             cells.pop()

@@ -87,6 +87,10 @@ class AttentionReader:
         return self.model.verify(video, questions)
 
     @property
+    def reads_swap(self) -> bool:
+        return getattr(self.model, "reads_swap", False)
+
+    @property
     def fingerprint(self) -> str:
         heads = json.dumps(self.choice and self.choice.heads, separators=(",", ":"))
         return f"{getattr(self.model, 'fingerprint', '')} attention:{heads}"

@@ -25,8 +25,8 @@ from tcjax.evaluation.prediction import (
 )
 from tcjax.io import fields
 from tcjax.io.fields import Record, list_of, optional, quote, required
-from tcjax.timeline import Grounding, Moment, Span, parse_span
-from tcjax.timeline.questions import grounding_prompt
+from tcjax.timeline import Grounding, Moment, Question, Span, parse_span
+from tcjax.timeline.prompts import Prompts
 
 WITHOUT_PROBE_TEXTS = "CON predictions"
 """The format of annotations rebuilt from others' predictions, which show only the probes that were asked."""
@@ -76,15 +76,21 @@ def read_query(meta: Record, prediction: Prediction) -> Query:
     )
 
 
-def write(query: Query, prediction: Prediction, duration: float | None, marks: Record) -> Record:
+def write(
+    query: Query,
+    prediction: Prediction,
+    duration: float | None,
+    marks: Record,
+    prompts: Prompts | None = None,
+) -> Record:
     """The record of one query; `marks` are our own additions to its `meta`."""
     truth, probes = next(iter(query.windows), None), query.probes or Probes()
-    span = best_span(prediction.grounding)
+    span, exchange = best_span(prediction.grounding), functools.partial(_exchange, prompts or Prompts())
     meta = {"vid": query.video, "sentence": query.sentence, "timestamp": truth, "duration": duration, **marks}
     if query.probes:
         meta |= {"shifted_timestamp": probes.shifted, "consistency_annotations": probe_record(probes)}
     first: Record = {
-        "qa": _exchange(query.sentence, prediction.grounding),
+        "qa": exchange(query.sentence, prediction.grounding),
         "iou": con_iou(span, clipped(truth, duration)) if truth else None,
     }
     if prediction.grounding.relevance is not None:
@@ -94,35 +100,40 @@ def write(query: Query, prediction: Prediction, duration: float | None, marks: R
     entry: Record = {"meta": meta, "prediction": first}
     if prediction.rephrased:
         entry["rephrased"] = {
-            "pred_moments": list(map(_exchange, probes.rephrasings, prediction.rephrased)),
+            "pred_moments": list(map(exchange, probes.rephrasings, prediction.rephrased)),
             "ious": [con_iou(span, best_span(grounding)) for grounding in prediction.rephrased],
         }
     for check, answers in prediction.checks.items():
-        entry.setdefault(check.task, {})[check.group] = _written_answers(check, query, span, answers)
+        entry.setdefault(check.task, {})[check.group] = _written_answers(check, query, span, answers, prompts)
     if prediction.shifted and probes.shifted:
         entry["shifted"] = {
-            "qa": _exchange(query.sentence, prediction.shifted),
+            "qa": exchange(query.sentence, prediction.shifted),
             "iou": con_iou(best_span(prediction.shifted), probes.shifted),
         }
     return entry
 
 
-def _exchange(sentence: str, grounding: Grounding) -> Record:
+def _exchange(prompts: Prompts, sentence: str, grounding: Grounding) -> Record:
     span = best_span(grounding)
     words = f"{span.start:.2f} - {span.end:.2f} seconds" if grounding.moments else None
     entry = {
-        "q": grounding_prompt(sentence),
+        "q": prompts.to_ground(sentence).text,
         "a": words if grounding.text is None else grounding.text,
         "t": span,
     }
     return entry | {"moments": grounding.moments}
 
 
-def _written_answers(check: Check, query: Query, span: Span, answers: Sequence[Answer]) -> list[Record]:
+def _written_answers(
+    check: Check, query: Query, span: Span, answers: Sequence[Answer], prompts: Prompts | None
+) -> list[Record]:
+    def worded(question: Question) -> str:
+        return (prompts.to_verify(question) if prompts else question).text
+
     return [
         {
             "c": "neg" if negated else "pos",
-            "q": check.question(text, span, negated).text,
+            "q": worded(check.question(text, span, negated)),
             "a": values.verdict_text(verdict),
         }
         for text, (verdict, negated) in zip(check_texts(query)[check], answers, strict=True)

@@ -1,10 +1,13 @@
 """Predictions in plain records: Moment-DETR's, TimeChat's, Time-R1's, Ego4D's and a model's own words."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tcjax.data.annotations import Query
+from tcjax.data.annotations.queries import other_columns
 from tcjax.data.annotations.records import ego4d_id
+from tcjax.data.annotations.spreadsheet import heading_key
 from tcjax.errors import InputError
 from tcjax.evaluation.formats import moment_detr, table, values
 from tcjax.evaluation.formats.matching import Entry
@@ -17,6 +20,9 @@ _VIDEO_KEYS = ("vid", "video", "video_id", "vname", "clip_uid")
 _SENTENCE_KEYS = ("query", "sentence")
 _PREDICTION_KEYS = ("response", "output", "prediction", "pred", "generated_cap")
 _EITHER_KEYS = ("answer", "timestamp")  # beside one of the above, these are the label
+_KEY = re.compile(
+    r"(?P<video>.+?)>>>(?P<sentence>.+)>>>[\[(]+(?P<start>[^,]+),(?P<end>[^\])]+)[\])]+", re.DOTALL
+)
 
 
 def read_record(entry: Record, named: Sequence[str] = ()) -> Entry:
@@ -30,8 +36,37 @@ def read_record(entry: Record, named: Sequence[str] = ()) -> Entry:
     if name is None and not (video and sentence):
         raise InputError(f"expected 'vid' and 'query', or 'qid'; found {quote(list(entry))}")
     label = optional(entry, "target", fields.span) if isinstance(entry.get("target"), list) else None
-    score = fields.number(entry["score"]) if type(entry.get("score")) in (int, float) else None
-    return Entry(Query(video, sentence, (label,) if label else (), name), prediction, score)
+    ranks = {heading_key(key): key for key, value in entry.items() if value not in (None, "")}
+    ranked_by = next((ranks[name] for name in (*table.SCORES, "rank") if name in ranks), None)
+    score = None
+    if ranked_by and isinstance(entry[ranked_by], str | int | float):
+        score = required(entry, ranked_by, fields.number) * (-1 if heading_key(ranked_by) == "rank" else 1)
+    answers = (
+        *named,
+        *_PREDICTION_KEYS,
+        *_EITHER_KEYS,
+        "pred_start",
+        "pred_end",
+        "output_text",
+        ranked_by or "",
+    )
+    query = Query(video, sentence, (label,) if label else (), name, columns=other_columns(entry, answers))
+    return Entry(query, prediction, score)
+
+
+def keyed_records(results: Record) -> Iterator[tuple[str, Record]]:
+    """TimeLens and lmms-eval key each answer by `VIDEO>>>sentence>>>[start, end]`."""
+    for key, value in results.items():
+        with fields.at(place := f"entry {quote(key)}"):
+            if not (parts := _KEY.fullmatch(key)):
+                raise InputError("expected a key such as 'ID.mp4>>>sentence>>>[1.0, 5.0]'")
+            label = [fields.number(time) for time in parts.group("start", "end")]
+        if isinstance(value, dict):
+            value = (
+                value["timestamps"] if "timestamps" in value else value.get("answers", value.get("answer"))
+            )
+        video = fields.video_in_path(parts["video"])
+        yield place, {"video": video, "sentence": parts["sentence"], "target": label, "prediction": value}
 
 
 def _prediction(entry: Record) -> Prediction:

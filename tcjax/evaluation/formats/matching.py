@@ -15,6 +15,8 @@ from tcjax.io import fields
 from tcjax.io.fields import quote
 from tcjax.timeline import Grounding, Moment
 
+_SYSTEM = re.compile(r"(?:system|model|method|run|checkpoint|experiment|seed)(?:[\W_]?(?:name|id))?", re.I)
+
 _logger = logging.getLogger(__name__)
 
 
@@ -83,9 +85,32 @@ def ranked(entries: Sequence[Entry], queries: Sequence[Query] | None = None) -> 
         groups[_loosely(entry.query), entry.query.id, entry.query.windows].append(entry)
     asked = collections.Counter(map(_loosely, queries or ()))
     copies = {key: 1 if key[1] is not None or key[2] else max(asked[key[0]], 1) for key in groups}
-    if all(len(group) <= max(copies[key], asked[key[0]] * (key[1] is None)) for key, group in groups.items()):
-        return entries
-    return [joined for key, group in groups.items() for joined in [_joined(group)] * copies[key]]
+    joined = []
+    for key, group in groups.items():
+        # Entries with their labels are a query's own, where the annotations repeat that query as often.
+        are_repeats = key[2] and key[1] is None and len(group) <= asked[key[0]]
+        joined += group if are_repeats or len(group) == copies[key] == 1 else [_joined(group)] * copies[key]
+    return joined
+
+
+def check_one_system(entries: Sequence[Entry]) -> None:
+    """Refuses a file with a column under whose values the same queries are answered again."""
+    answered: dict[str, dict[str, set[Hashable]]] = collections.defaultdict(
+        lambda: collections.defaultdict(set)
+    )
+    keys = [(_loosely(query), query.id, query.windows) for query, *_ in entries]
+    for key, entry in zip(keys, entries, strict=True) if len(set(keys)) < len(keys) else ():
+        for heading, cell in entry.query.columns:
+            answered[heading][cell].add(key)
+    for heading, by_value in answered.items():
+        first, *others = by_value.values()
+        is_named = _SYSTEM.fullmatch(heading) and any(first & other for other in others)
+        if is_named or (others and len(first) > 1 and all(first == other for other in others)):
+            raise InputError(
+                f"the column {quote(heading)} shows several answers to each query, by "
+                f"{fields.some(list(by_value))}; give each system a file of its own and use --compare, "
+                "or rank the answers by a column 'score'"
+            )
 
 
 def _joined(group: Sequence[Entry]) -> Entry:

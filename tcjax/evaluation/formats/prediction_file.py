@@ -1,6 +1,7 @@
 """A prediction file of any format, and the file that we write."""
 
 import dataclasses
+import functools
 import hashlib
 import logging
 from collections.abc import Iterator, Sequence
@@ -12,7 +13,7 @@ from tcjax.data.annotations.spreadsheet import content_of
 from tcjax.data.annotations.times import Hints
 from tcjax.errors import InputError
 from tcjax.evaluation.formats import con, loose, moment_detr, table
-from tcjax.evaluation.formats.matching import Entry, match, ranked
+from tcjax.evaluation.formats.matching import Entry, check_one_system, match, ranked
 from tcjax.evaluation.prediction import Predictions, best_span
 from tcjax.io import fields, files
 from tcjax.io.fields import Record, at, optional, quote
@@ -51,6 +52,7 @@ class PredictionFile:
                     self._entries += table.read_table(sheet, columns, hints or Hints(), self._durations)
             if not self._entries:
                 raise InputError("the file holds no predictions")
+            check_one_system(self._entries)
         if self._misread:
             first = self._misread[0]
             _logger.warning(
@@ -60,8 +62,8 @@ class PredictionFile:
                 *(path, len(self._misread), list(best_span(first)), quote(first.text)),
             )
 
-    def against(self, annotations: Annotations | None) -> Predictions:
-        """The predictions matched to `annotations` or, without them, to the labels that the file repeats."""
+    def against(self, annotations: Annotations | None, split: str | None = None) -> Predictions:
+        """The predictions matched to `annotations` or, without them, to the file's own labels in `split`."""
         if annotations is not None:
             items = match(self._entries, annotations, self.path)
             annotations = dataclasses.replace(annotations, synthetic=annotations.synthetic or self._synthetic)
@@ -76,7 +78,9 @@ class PredictionFile:
             )
         marks = self._synthetic, self._probe_writer, self.sha256
         own = Annotations(self.path, self._format, queries, self._durations, *marks)
-        return Predictions(own, [entry.prediction for entry in entries], frozenset(self._trained_on))
+        answers = {id(query): entry.prediction for query, entry in zip(queries, entries, strict=True)}
+        own = own.to_score(split)
+        return Predictions(own, [answers[id(query)] for query in own.queries], frozenset(self._trained_on))
 
     def _add(self, entry: Record) -> None:
         is_con = "meta" in entry and isinstance(entry.get("prediction", {}), dict)
@@ -117,7 +121,8 @@ def write_predictions(path: Path, predictions: Predictions) -> None:
 
 def _written_records(predictions: Predictions) -> Iterator[Record]:
     annotations = predictions.annotations
-    write = moment_detr.write if annotations.format == "Moment-DETR" else con.write
+    as_asked = functools.partial(con.write, prompts=predictions.prompts)
+    write = moment_detr.write if annotations.format == "Moment-DETR" else as_asked
     # A query that got no prediction keeps its line, and so its place in the denominator.
     for query, prediction in zip(annotations.queries, predictions.filled(), strict=True):
         flags = {"synthetic": annotations.synthetic, "trained_on": query.video in predictions.trained_on}
@@ -133,6 +138,8 @@ def _records(content: str) -> Iterator[tuple[str, Any]]:
             yield place, value
         elif isinstance(results := value.get("results"), list):
             yield from ((f"result {number}", entry) for number, entry in enumerate(results, 1))
+        elif any(">>>" in key for key in value):
+            yield from loose.keyed_records(value)
         elif all(isinstance(item, dict) for item in value.values()):
             for key, entry in value.items():
                 yield f"entry {quote(key)}", ({"qid": key} if key.isdecimal() else {}) | entry

@@ -19,10 +19,11 @@ _ANSWERS = (
     *("prediction", "pred", "predicted", "response", "output", "outputtext"),
     *("modelanswer", "modeloutput", "modelresponse", "predanswer", "predictedanswer"),
 )
+SCORES = ("score", "confidence", "predscore", "probability")
 _HEADINGS = {
     **tables.HEADINGS,
     "qid": ("qid", "queryid"),
-    "score": ("score", "confidence", "predscore", "probability"),
+    "score": SCORES,
     "rank": ("rank",),
 }
 _ABOUT_LABELS = re.compile("^gt|gt$|true|truth|gold|label|target|ref|prompt|question|video|clip")

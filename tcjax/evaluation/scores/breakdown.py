@@ -20,7 +20,7 @@ from tcjax.timeline import iou
 Groups = Mapping[str, Sequence[int]]
 """The positions of labelled queries, by the name of their group."""
 
-_THIRDS = ("first third", "middle third", "last third")
+_THIRDS = ("first third", "middle third", "last third", "several thirds")
 _MOST_NUMBERS = 12  # with more values than this, a numeric column is cut at its quartiles
 _NAMES = {"miou": "iou", "map": "ap"}
 
@@ -47,9 +47,10 @@ def groups(annotations: Annotations, by: str) -> Groups:
             return _by_quartile({position: duration(query) for position, query in labelled.items()}, " s")
         case "position":
             thirds = {
-                p: int(np.clip(3 * np.mean(q.windows) / duration(q), 0, 2)) for p, q in labelled.items()
+                p: {int(np.clip(3 * np.mean(window) / duration(q), 0, 2)) for window in q.windows}
+                for p, q in labelled.items()
             }
-            found = _by_name({position: _THIRDS[third] for position, third in thirds.items()})
+            found = _by_name({p: _THIRDS[min(own) if len(own) == 1 else -1] for p, own in thirds.items()})
             return {name: found[name] for name in _THIRDS if name in found}
     choices = [*_headings(annotations), "length", "position", "duration", "video", "sentence"]
     raise InputError(f"{annotations.path}: there is no column {quote(by)}; choose from {some(choices, 30)}")

@@ -44,11 +44,17 @@ def grounding_tallies(annotations: Annotations, groundings: Sequence[Grounding])
     truths = [query.windows for query in annotations.queries]
     labelled = np.array([bool(windows) for windows in truths])
     ious = metrics.best_ious(rankings, truths, depth=5)
-    tallies = {f"r1@{threshold}": mean_of(ious[:, 0] >= threshold, labelled) for threshold in THRESHOLDS}
-    tallies["miou"] = mean_of(ious[:, 0], labelled)
+    # Ego4D's own scorer wants an IoU above the threshold, and its mIoU is the mean of the first three spans'.
+    is_ego4d = annotations.format == "Ego4D NLQ"
+    passes, given = np.greater if is_ego4d else np.greater_equal, np.clip([*map(len, rankings)], 1, 3)
+    tallies = {
+        f"r1@{threshold}": mean_of(passes(ious[:, 0], threshold), labelled) for threshold in THRESHOLDS
+    }
+    tallies["miou"] = mean_of(ious[:, :3].sum(1) / given if is_ego4d else ious[:, 0], labelled)
     if any(len(ranking) > 1 for ranking in rankings):
         tallies |= {
-            f"r5@{threshold}": mean_of(ious.max(axis=1) >= threshold, labelled) for threshold in THRESHOLDS
+            f"r5@{threshold}": mean_of(passes(ious.max(axis=1), threshold), labelled)
+            for threshold in THRESHOLDS
         }
     if annotations.format == "Moment-DETR":
         tallies |= _detection_tallies(rankings, truths)

@@ -49,6 +49,8 @@ SETTLED = tuple(word + mark for word in ("Yes", "yes", "YES", "No", "no", "NO") 
 class VideoLlm:
     """Answers in words, by greedy decoding. It reads `Video.path`, and loads its weights on first use."""
 
+    reads_swap = True
+
     def __init__(self, video_tokens: VideoTokens, adapters: Adapters | None = None) -> None:
         self.video_tokens, self.adapters, self.prompts = video_tokens, adapters, Prompts()
         self._routes = False

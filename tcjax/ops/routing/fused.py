@@ -13,7 +13,6 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 _GAIN = 256  # moved from the queries to the keys, so that float16 can hold a penalty of a million
-_WIDEST_HEAD = 256  # that cuDNN takes from Hopper on; 128 before
 
 
 @functools.partial(jax.jit, static_argnames="kernel")
@@ -31,10 +30,10 @@ def attend(
     width = -(-(depth + 2 * count) // 8) * 8
     if kernel == "cudnn" and dtype not in (jnp.bfloat16, jnp.float16):
         raise ValueError(f"implementation='cudnn' needs bfloat16 or float16, got {dtype}")
-    if kernel == "cudnn" and width > _WIDEST_HEAD:
+    if kernel == "cudnn" and width > (widest := _widest_head()):
         raise ValueError(
             f"heads of {depth} with this many segments widen to {width}, and cuDNN takes at most "
-            f"{_WIDEST_HEAD}: use implementation='xla'"
+            f"{widest} on this device: use implementation='xla'"
         )
 
     info, scale = jnp.finfo(dtype), depth**-0.5
@@ -50,3 +49,8 @@ def attend(
 
     wide = widen(query, rounded, carried - rounded), widen(key, selector, selector), widen(value)
     return jax.nn.dot_product_attention(*wide, scale=scale, implementation=kernel)[..., :depth]
+
+
+def _widest_head() -> int:
+    """cuDNN's backward pass takes heads wider than 128 only on Hopper, which is SM 9.x."""
+    return 256 if str(getattr(jax.devices()[0], "compute_capability", "9.0")).startswith("9.") else 128

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 
 import numpy as np
@@ -43,7 +44,7 @@ def test_a_validation_file_can_be_kept_as_a_test_set(lamp_data):
 def test_the_charades_recipe_leaves_out_the_con_videos(charades, caplog):
     write_con(charades / "charades_consistency_test.json", ["V1", "V2", "V3"])
     (charades / "charades_sta_test.txt").write_text("T0 1.0 5.5##a person stands.\n")
-    config = DataConfig(**{**vars(read_recipe(SHIPPED / "charades.toml").data), "root": charades})
+    config = dataclasses.replace(read_recipe(SHIPPED / "charades.toml").data, root=charades)
     assert evaluation_file(config).name == "charades_consistency_test.json"
     with caplog.at_level("INFO", "tcjax"):
         splits = read_splits(config)
@@ -87,7 +88,7 @@ PUBLISHED = {
     ),
     "CON": (
         {
-            f"{name}{kind}_test.json": labels()
+            f"{name}{kind}_test.json": labels("V1")
             for name in ("activitynet", "charades")
             for kind in ("", "_consistency")
         }

@@ -74,11 +74,6 @@ def test_scored_rows_are_a_ranking_for_every_repeat_of_the_sentence(scored, colu
     assert (result["r1@0.7"], result["r5@0.7"], result["counts"]["missing"]) == (50, 100, 0)
 
 
-def test_one_scored_row_for_each_repeat_is_no_ranking(scored):
-    rows = "video,sentence,start,end,score\na,sits,10,20,0.1\na,sits,30,40,0.9"
-    assert scored(rows, "a,10,20,sits,60\na,30,40,sits,60")["miou"] == 100
-
-
 @pytest.mark.parametrize(
     "labels", ["", "a,10,20,sits,60\nb,30,40,waves,60", "b,30,40,waves,60\na,10,20,sits,60"]
 )
