@@ -108,9 +108,9 @@ def con(figure: Figure) -> None:
 
 def grounder(figure: Figure) -> None:
     stages = {
-        "Towers": ("clips × tokens\nsimilarities", GREY),
-        "Unrouted blocks": ("cross-attention,\nproposed spans", BLUE),
-        "Segments": ("a question's span,\nsoft-DTW, or\nthe best proposal", ORANGE),
+        "Towers": ("clips × words\nsimilarities", GREY),
+        "Unrouted blocks": ("words read clips,\nclips read words", BLUE),
+        "Soft-DTW": ("a paragraph's\nspans, in order", ORANGE),
         "Routed blocks": ("cross-attention\nunder the penalty", BLUE),
         "Heads": ("spans, relevance,\nyes or no", GREY),
     }
