@@ -164,7 +164,8 @@ def spans() -> None:
     for shape in ((16, 256), (2000, 5400)):  # the latter is three hours at a row every two seconds
         gains = np.random.default_rng(0).normal(-1, 1, shape).astype(np.float32)
         contenders = {"tcjax": compiled(jax.grad(lambda gains: -cost(gains)), gains)}
-        contenders["its NumPy twin"] = Contender(functools.partial(twin, gains.astype(float)))
+        if gains.size < 1e6:  # it would take minutes
+            contenders["its NumPy twin"] = Contender(functools.partial(twin, gains.astype(float)))
         compare(f"{_name(shape)} steps × clips: the coverage", contenders, tolerance=5e-2)
 
 

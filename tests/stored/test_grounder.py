@@ -49,6 +49,7 @@ def test_it_serves_as_a_start(lamp_data, tmp_path):
     chex.assert_trees_all_equal(params, old.variables["params"])
 
 
+@pytest.mark.slow
 def test_it_resumes_under_the_defaults_that_it_began_with(lamp_data, tmp_path):
     run = unpacked("own", tmp_path / "old")
     assert json.loads((run / "run.json").read_text())["recipe"]["train"]["steps"] == 120

@@ -116,6 +116,7 @@ def test_spans_are_inferred_from_order_and_timed_videos_keep_theirs(lamp_data, t
     assert np.mean(list(overlaps.values())) > 0.55  # the first guess; equal parts give 0.4
 
 
+@pytest.mark.slow
 def test_without_times_no_span_reaches_training(lamp_data, tmp_path, monkeypatch):
     def shrunk(entries):
         return {n: e | {"timestamps": (np.array(e["timestamps"]) / 3).tolist()} for n, e in entries.items()}
