@@ -89,23 +89,21 @@ class Library:
         self.paths: list[Path] = []
         self.unreadable: dict[Path, str] = {}
         self.has_speech = False
-        self._states: dict[Path, str] = {}
 
     def refresh(self) -> None:
+        self._refreshed(lambda index: None)
+
+    def _refreshed(self, use: Callable[[VectorIndex], T]) -> T | None:
+        """Takes in the folder's changes, then uses the index, if any. A damaged one is made anew, once."""
         self.paths = library_files(self._folder)
         states = {path: self._state(path) for path in self.paths}
         self.unreadable = {
             path: state for path, state in self.unreadable.items() if states.get(path) == state
         }
-        self._states = states
-        self._with_index(lambda index: None)
-
-    def _with_index(self, use: Callable[[VectorIndex], T]) -> T | None:
-        """Brings the index up to date first. A damaged one is made anew, once."""
         for is_first_try in (True, False) if self._index else ():
             assert self._index is not None
             try:
-                self._update(self._index)
+                self._update(self._index, states)
                 return use(self._index)
             except sqlite3.Error as error:
                 if not (is_first_try and _is_damage(error)):
@@ -114,8 +112,7 @@ class Library:
                 self._index = self._new_index(error)
         return None
 
-    def _update(self, index: VectorIndex) -> None:
-        states = self._states
+    def _update(self, index: VectorIndex, states: Mapping[Path, str]) -> None:
         current = {self._name(path): state for path, state in states.items()}
         for name in [name for name, entry in index.entries.items() if current.get(name) != entry.state]:
             index.remove(name)
@@ -135,8 +132,7 @@ class Library:
         """The best videos for a sentence, or for several in their order."""
         self._model.check_sentences(sentences)
         matches = []
-        self.refresh()
-        shortlist = self._with_index(lambda index: self._shortlist(index, sentences, top))
+        shortlist = self._refreshed(lambda index: self._shortlist(index, sentences, top))
         for path in self._readable(self.paths if shortlist is None else shortlist, "Searching"):
             with self._reporting(path):
                 video = self.video(path)
@@ -189,10 +185,10 @@ class Library:
             else:
                 continue
             odds |= {name: max(odds[name], value) for name, value in own.items()}
-        chances = sigmoid(list(odds.values()))
+        chances, words = sigmoid(list(odds.values())), speech.stems(speech.topic(text))
         for place, (name, path) in enumerate(paths.items() if with_speech else ()):
             entry = index.entries[name]
-            if speech.may_say(entry.vocabulary, text) and (
+            if speech.may_say(entry.vocabulary, words) and (
                 said := open_speech(Video(name, entry.duration, path=path))
             ):
                 chances[place] = said.by_words(text).max(initial=chances[place])

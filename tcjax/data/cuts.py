@@ -23,7 +23,7 @@ def with_cuts(source: _Source, cuts: Mapping[str, tuple[str, Span]]) -> _Source:
 
 
 class _Cut:
-    """A file that has the cut's own id, or that is no longer than the cut, is taken to be cut already."""
+    """A file that has the cut's own id, or that lasts only as long as the cut, is taken to be cut already."""
 
     def __init__(self, source: Any, cuts: Mapping[str, tuple[str, Span]]) -> None:
         self._source = source

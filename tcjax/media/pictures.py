@@ -11,11 +11,8 @@ from jaxtyping import UInt8
 
 Frame = UInt8[np.ndarray, "height width 3"]
 
-_HDR_TRANSFERS, _WIDE_PRIMARIES, _YCGCO = (
-    (16, 18),
-    9,
-    8,
-)  # PQ and HLG, BT.2020, and a matrix, as H.273 numbers them
+# As H.273 numbers them: PQ and HLG, BT.2020, and a matrix.
+_HDR_TRANSFERS, _WIDE_PRIMARIES, _YCGCO = (16, 18), 9, 8
 
 _graphs_in_use = threading.Lock()
 

@@ -12,9 +12,8 @@ from tcjax.io.fields import VIDEO_SUFFIXES
 from tcjax.io.files import file_errors
 from tcjax.media.timed_text import SUBTITLE_SUFFIXES, Cue, holds_moments, read_cues
 
-_TAG = re.compile(
-    r"[a-z]{2,3}(?:[-_]\w{2,4}){0,2}|forced|default|foreign"
-)  # a language, or "sdh" and the like
+# A language, or "sdh" and the like.
+_TAG = re.compile(r"[a-z]{2,3}(?:[-_]\w{2,4}){0,2}|forced|default|foreign")
 _ENGLISH = re.compile(r"(?:en|eng|english)\b")
 _NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
 _READINGS = 5  # numbers in nearly every cue, which make it a camera's log

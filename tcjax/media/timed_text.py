@@ -85,9 +85,11 @@ def webvtt(cues: Iterable[Cue]) -> str:
 
 
 def holds_moments(path: Path) -> bool:
-    with files.file_errors(path):
-        content = path.read_text(encoding="utf-8", errors="replace")
-    return content.rpartition("\n\n")[2] in MOMENTS_MARKS.values()
+    """It reads only the file's end, since a search asks this of every video's subtitles."""
+    with files.file_errors(path), path.open("rb") as file:
+        file.seek(max(path.stat().st_size - 64, 0))
+        ending = re.sub(r"\r\n?", "\n", file.read().decode(errors="replace"))
+    return ending.rpartition("\n\n")[2] in MOMENTS_MARKS.values()
 
 
 def chapters(cues: Iterable[Cue]) -> str:

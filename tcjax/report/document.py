@@ -112,10 +112,7 @@ def to_latex(document: Document) -> str:
     """A `table` for each table, captioned with the heading, and the notes as comments."""
 
     def escaped(text: str) -> str:
-        parts = (
-            part
-            for part in re.split("(?<=-)(?=-)|(?<=')(?=')", unicodedata.normalize("NFC", printable(text)))
-        )
+        parts = re.split("(?<=-)(?=-)|(?<=')(?=')", unicodedata.normalize("NFC", printable(text)))
         return "{}".join("".join(map(_latex_character, part)) for part in parts)  # which makes no ligatures
 
     lines = [
@@ -140,9 +137,9 @@ def to_latex(document: Document) -> str:
 
 def _latex_character(character: str) -> str:
     """What pdfLaTeX's default fonts lack, such as another script, is shown by its number."""
-    from pylatexenc.latexencode import unicode_to_latex
-
     if character in _LATEX or character.isascii():
         return _LATEX.get(character, character)
+    from pylatexenc.latexencode import unicode_to_latex
+
     macro = unicode_to_latex(character, unknown_char_policy="ignore", unknown_char_warning=False)
     return macro if macro and _IN_DEFAULT_FONTS.match(character) else f"{{[}}U+{ord(character):04X}]"

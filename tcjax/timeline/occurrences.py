@@ -52,7 +52,7 @@ def overlap(first: Moment | Span, second: Moment | Span) -> float:
 
 def ground_time_words(
     sentences: Sequence[str], ground: Ground, scenes: Callable[[], Sequence[Span]]
-) -> list[tuple[Reading, Grounding]]:
+) -> list[Grounding]:
     """Grounds each sentence both as it stands and by its time words, and lets the video choose the reading.
 
     Args:
@@ -61,7 +61,7 @@ def ground_time_words(
     """
     texts = texts_to_ground(sentences)
     found = dict(zip(texts, ground(texts), strict=True))
-    return [better_reading(sentence, found[sentence], found, scenes) for sentence in sentences]
+    return [better_reading(sentence, found[sentence], found, scenes)[1] for sentence in sentences]
 
 
 def texts_to_ground(sentences: Sequence[str]) -> list[str]:

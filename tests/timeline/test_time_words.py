@@ -65,9 +65,7 @@ def answer(sentence):
             moments = [*moments[::-1], Moment(70, 71, 0.05)]
             yield Grounding(moments, probability=moments[0].score)
 
-    [(_, found)] = ground_time_words(
-        [sentence], ground, lambda: [Span(10 * n, 10 * n + 10) for n in range(7)]
-    )
+    [found] = ground_time_words([sentence], ground, lambda: [Span(10 * n, 10 * n + 10) for n in range(7)])
     return found
 
 
@@ -131,5 +129,5 @@ def test_an_anchor_that_runs_on_into_the_subject_gives_way():
         Grounding([Moment(22, 28, 0.9)], probability=0.9),
         Grounding([Moment(15, 28, 0.6)], probability=0.6),
     ]
-    [(_, found)] = ground_time_words(["fireworks after the rocket"], lambda texts: parts, list)
+    [found] = ground_time_words(["fireworks after the rocket"], lambda texts: parts, list)
     assert found.moments == [(22, 28, 0.6)]

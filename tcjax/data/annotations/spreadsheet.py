@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import dataclasses
+import functools
 import io
 import itertools
 import re
@@ -60,6 +61,7 @@ def content_of(data: bytes, path: Path) -> Content:
         return read_workbook(data)
 
 
+@functools.lru_cache(maxsize=256)  # every record of a file has the same few
 def heading_key(heading: str) -> str:
     """In lower case and without separators. A unit of seconds or of clock time after it is ignored."""
     return re.sub(r"[\W_]", "", _UNIT.sub("", heading[:100].casefold()))
@@ -132,8 +134,9 @@ def _sheet(
     body = [row for row in rows if row[0] > line and row[1] != header]
     keys = list(map(heading_key, header))
     # A column such as `step` or `label` may hold numbers, and another one the words.
-    wordless = {key for place, key in enumerate(keys) if not _holds_words(body, place)}
-    spellings = [key for key in headings.get("sentence", ()) if key not in wordless]
+    usual = headings.get("sentence", ())
+    wordless = {key for place, key in enumerate(keys) if key in usual and not _holds_words(body, place)}
+    spellings = [key for key in usual if key not in wordless]
     sheet = Sheet(name, header, _places(header, {**headings, "sentence": spellings}), body)
     with sheet.place():
         if twice := [header[place] for place in sheet.places.values() if keys.count(keys[place]) > 1]:

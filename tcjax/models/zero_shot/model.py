@@ -47,7 +47,7 @@ class ZeroShot:
         if isinstance(sentences, str):
             raise TypeError("pass a list of sentences, not one string")
         literally, scenes = functools.partial(self.ground_literally, video), lambda: self.scenes(video)
-        return [grounding for _, grounding in ground_time_words(sentences, literally, scenes)]
+        return ground_time_words(sentences, literally, scenes)
 
     def ground_literally(self, video: Video, sentences: Sequence[str]) -> list[Grounding]:
         """As `ground`, with time words left to the encoder, which all but ignores them."""

@@ -125,9 +125,8 @@ class Speech:
         return sigmoid(_PER_SHARE * (shares - _EVEN_SHARE))
 
 
-def may_say(vocabulary: str, sentence: str) -> bool:
+def may_say(vocabulary: str, words: set[str]) -> bool:
     """False only if `by_words` finds nothing, since a word that is never said weighs as much as any."""
-    words = stems(topic(sentence))
     return sum(f" {word} " in vocabulary for word in words) > _EVEN_SHARE * len(words)
 
 

@@ -105,17 +105,19 @@ def per_step(value: Float[Array, "*batch"], lengths: Numbers) -> Float[Array, "*
 
 
 def checked_lengths(
-    name: str, lengths: Numbers, shape: tuple[int, ...], limit: int | tuple[int, ...]
+    name: str, lengths: Numbers, shape: tuple[int, ...], limit: int | tuple[int, ...], least: int = 1
 ) -> Int[Array, "..."]:
-    """Integer lengths of this shape, from 1 to the limit as far as can be known."""
+    """Integer lengths of this shape, from `least` to the limit as far as can be known."""
     sizes = jnp.asarray(lengths)
     if not jnp.issubdtype(sizes.dtype, jnp.integer):
         raise ValueError(f"{name} must be integers, got {sizes.dtype}")
     if sizes.shape[-1:] != shape[-1:] or not broadcasts_to(sizes.shape, shape):
         raise ValueError(f"{name} must have shape {shape}, got {sizes.shape}")
-    if (given := known(lengths)) is not None and (wrong := np.argwhere((given < 1) | (given > limit))).size:
+    if (given := known(lengths)) is not None and (
+        wrong := np.argwhere((given < least) | (given > limit))
+    ).size:
         place = wrong[0].tolist()
-        raise ValueError(f"{name} must lie between 1 and {limit}, but {name}{place} is {given[*place]}")
+        raise ValueError(f"{name} must lie between {least} and {limit}, but {name}{place} is {given[*place]}")
     return jnp.broadcast_to(sizes.astype(int), shape)
 
 

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Integer, Real
 
-from tcjax.ops.arguments import Nested, Scalar, broadcasts_to, known, nan_unless, positive, widened
-from tcjax.ops.dtw.matrices import per_example
+from tcjax.ops.arguments import Nested, Scalar, broadcasts_to, nan_unless, positive, widened
+from tcjax.ops.dtw.matrices import checked_lengths, per_example
 
 _CLOSED = -1e30  # the log-weight of what cannot be; finite, so that gradients are too
 
@@ -81,26 +81,18 @@ def soft_dtw_spans(
         raise ValueError(f"span_lengths must be {table.shape[0]} positive integers, got {choices.tolist()}")
     if not broadcasts_to(jnp.asarray(skip).shape, (*batch, steps)):
         raise ValueError(f"skip must have shape {(*batch, steps)}, got {jnp.asarray(skip).shape}")
+    limit = steps, table.shape[1]
+    sizes = per_example(lengths)
     return _batched(
         cost,
         jnp.broadcast_to(jnp.asarray(skip, table.dtype), (*batch, steps)),
-        _sizes(lengths, batch, (steps, table.shape[1])),
+        checked_lengths("lengths", np.array(limit) if sizes is None else sizes, (*batch, 2), limit, least=0),
         positive("gamma", gamma, table.dtype),
         positive("gap", gap, table.dtype, or_zero=True),
         span_lengths=tuple(choices.tolist()),
         clips=table.shape[1],
         cost_fn=cost_fn,
     )
-
-
-def _sizes(lengths: Any, batch: tuple[int, ...], limit: tuple[int, int]) -> Integer[Array, "... 2"]:
-    lengths = limit if lengths is None else per_example(lengths)
-    sizes, shape = jnp.asarray(lengths), (*batch, 2)
-    if sizes.dtype.kind not in "iu" or sizes.shape[-1:] != (2,) or not broadcasts_to(sizes.shape, shape):
-        raise ValueError(f"lengths must be integers of shape {shape}, got {sizes.dtype} {sizes.shape}")
-    if (given := known(lengths)) is not None and ((given < 0) | (given > limit)).any():
-        raise ValueError(f"lengths must lie between 0 and {limit}, got {given.tolist()}")
-    return jnp.broadcast_to(sizes, shape)
 
 
 @functools.partial(jax.jit, static_argnames=("span_lengths", "clips", "cost_fn"))

@@ -57,19 +57,12 @@ def grounder_loss(
 ) -> tuple[Float[Array, ""], dict[str, Float[Array, ""]]]:
     """The weighted loss; and for the log each unweighted term, with how often the methods were active."""
 
-    pull = (
-        0 if grounder.shared else _PULL
-    )  # with a shared encoder, the blocks soon know better than the guess
+    # With a shared encoder, the blocks soon know better than the guess.
+    pull = 0 if grounder.shared else _PULL
 
     def one_video(example: Any, key: Array) -> tuple[dict[str, Term], tuple[Array, Array]]:
-        inputs = Inputs(
-            example.features,
-            example.mask,
-            example.extent,
-            example.tokens.astype("f"),
-            example.asked,
-            example.ordered,
-        )
+        inputs = Inputs(*(getattr(example, name) for name in Inputs._fields))
+        inputs = inputs._replace(tokens=inputs.tokens.astype("f"))
         keys = dict(zip(("noise", "dropout"), jax.random.split(key), strict=True))
         own = without_video(variables, example.video)  # or the towers would know it by heart
         out: Any = grounder.apply(own, inputs, about=example.about, train=True, rngs=keys)

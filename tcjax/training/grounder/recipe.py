@@ -56,7 +56,6 @@ class GrounderRecipe(Recipe):
         "model.pooled_tokens": True,
         "model.tokens_first": False,
         "model.coverage": False,
-        "model.tower_width": 0,
         "data.fill": 0.0,
     }
 
