@@ -24,10 +24,10 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the peers nee
 import jax
 import jax.numpy as jnp
 import numpy as np
-import routed_attention as attention
-import soft_dtw as dtw
-from measure import compare, compiled, difference, hardware
 
+from benchmarks.measure import compare, compiled, difference, hardware
+from benchmarks.speed import routed_attention as attention
+from benchmarks.speed import soft_dtw as dtw
 from tcjax import ops
 
 
@@ -131,7 +131,7 @@ def time_checkpoint(rehearse: bool) -> None:
 
 def _later(module: str, function: str, *arguments: object) -> Callable[[], None]:
     """Imported when its turn comes, so that a missing package fails only the steps that need it."""
-    return lambda: getattr(importlib.import_module(module), function)(*arguments)
+    return lambda: getattr(importlib.import_module(f"benchmarks.{module}"), function)(*arguments)
 
 
 def _steps(rehearse: bool, data_root: Path | None) -> dict[str, Callable[[], None]]:
@@ -142,10 +142,10 @@ def _steps(rehearse: bool, data_root: Path | None) -> dict[str, Callable[[], Non
         "dtw_parity": functools.partial(check_soft_dtw, rehearse),
         "dtw": functools.partial(time_soft_dtw, rehearse),
         **{f"routing_{name}": functools.partial(time_attention, rehearse, name) for name in kernels},
-        **{name: _later("networks", name, rehearse) for name in networks},
+        **{name: _later("speed.networks", name, rehearse) for name in networks},
         "checkpoint": functools.partial(time_checkpoint, rehearse),
         **({"input": _later("input_pipeline", "main", data)} if data else {}),
-        "training": _later("training_step", "main", ["--dtype", "bfloat16", "--quick", *data]),
+        "training": _later("speed.training_step", "main", ["--dtype", "bfloat16", "--quick", *data]),
     }
 
 

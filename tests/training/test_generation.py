@@ -70,7 +70,7 @@ def test_the_seed_and_the_routing_decide_the_video(run):
 
 
 def test_the_benchmark_scores_what_the_frames_show():
-    benchmark = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "prompt_timeline.py"))
+    benchmark = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/accuracy/prompt_timeline.py"))
     rng, times = np.random.default_rng(0), np.arange(0.5, 16) / 4
     timelines, scheduled = zip(
         *(benchmark["random_timeline"](rng, times, 4.0) for _ in range(4)), strict=True

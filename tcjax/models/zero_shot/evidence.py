@@ -1,7 +1,6 @@
 """How much each frame shows of a sentence, how similar the frames are, and where the cuts are.
 
-Evidence is in SigLIP's logits. The constants were chosen on the tuning data of `benchmarks/zero_shot.py` and
-`benchmarks/natural_video.py`.
+Evidence is in SigLIP's logits. The constants were chosen on the tuning data of the accuracy benchmarks.
 """
 
 import functools

@@ -32,7 +32,7 @@ class SmolVlm(Backbone):
         markers=("<|im_start|>", _AROUND, _WHOLE, _IMAGE),
     )
     stored_as = ("model.text_model",)
-    # Those of the 256M model, as benchmarks/attention_reading.py chose them.
+    # Those of the 256M model, as benchmarks/accuracy/attention_reading.py chose them.
     grounding_heads: ClassVar = {(30, 9): ((15, 6), (21, 8), (23, 2), (17, 0), (18, 6), (22, 7))}
 
     def _configure(self, settings: fields.Record) -> DecoderConfig:

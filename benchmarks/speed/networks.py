@@ -11,8 +11,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from measure import Contender, compare, compiled, on_torch, peer, torch_device
 
+from benchmarks.measure import Contender, compare, compiled, on_torch, peer, torch_device
 from tcjax.models.video_llm.attention import Tokens
 from tcjax.models.video_llm.context import Context
 from tcjax.models.video_llm.decoding import decode

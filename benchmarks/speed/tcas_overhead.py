@@ -1,6 +1,6 @@
 """What TCAS adds to the time and the memory of a tuning step.
 
-    python benchmarks/tcas_overhead.py
+    python -m benchmarks.speed.tcas_overhead
 
 Both steps are the training loop's own, with real weights, on one example: random video tokens, with pairs.
 The text is long beside the video, which is the hard case, since TCAS works on the text's rows.
@@ -13,8 +13,8 @@ import time
 
 import jax
 import numpy as np
-from measure import hardware
 
+from benchmarks.measure import hardware
 from tcjax.data.pairs import Pair
 from tcjax.models.video_llm.checkpoint import open_backbone
 from tcjax.pretrained.backbone import Footage, View

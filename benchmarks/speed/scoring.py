@@ -2,7 +2,7 @@
 
 Each case is a fresh process, so start-up is included. Parsing the same files with `json` is the floor.
 
-    python benchmarks/scoring.py [--queries N] [--cases NAME ...]
+    python -m benchmarks.speed.scoring [--queries N] [--cases NAME ...]
 """
 
 import argparse
@@ -18,7 +18,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-EVAL = Path(__file__).resolve().parents[1] / "eval.py"
+EVAL = Path(__file__).resolve().parents[2] / "eval.py"
 WORDS = "a man woman dog child ball door table runs opens holds throws slowly near the with and then".split()  # noqa: SIM905
 PARSE = """
 import json, sys

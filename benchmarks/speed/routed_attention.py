@@ -2,7 +2,7 @@
 
 Times and segments are traced. The peers get their bias ready made, so building it is not in their time.
 
-    python benchmarks/routed_attention.py [--tokens-per-frame N]
+    python -m benchmarks.speed.routed_attention [--tokens-per-frame N]
 """
 
 import argparse
@@ -13,8 +13,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from measure import Contender, compare, compiled, hardware, peer
 
+from benchmarks.measure import Contender, compare, compiled, hardware, peer
 from tcjax import ops
 
 FRAMES, KEYS, GLOBAL_KEYS, SEGMENTS, HEADS, WIDTH = 21, 512, 64, 4, 12, 128

@@ -1,6 +1,6 @@
 """Draws the dual encoder's collapse from the logs of `tcjax sweep tcp`, with a line for each seed.
 
-python benchmarks/collapse_plot.py runs/tcp-ablation docs/images/collapse.png
+python -m benchmarks.accuracy.collapse_plot runs/tcp-ablation docs/images/collapse.png
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """A search's time and memory in a large library, and how much of the exhaustive ranking it finds.
 
-    python benchmarks/library.py FEATURES WORK --videos 1000 --minutes 60 SENTENCE...
+    python -m benchmarks.speed.library FEATURES WORK --videos 1000 --minutes 60 SENTENCE...
 
 FEATURES holds real rows from `tcjax extract`. Each synthetic video in WORK is made of stretches of them.
 A stretch is blended with a random frame, so that no two videos hold the same rows. An hour takes 22 MB, so

@@ -1,7 +1,7 @@
 """Kills train.py again and again, and compares the result with an unbroken run's, bit for bit.
 
-python benchmarks/soak.py                         # 50 kills of a small grounder
-python benchmarks/soak.py --kills 10 -- RECIPE …  # any other arguments of train.py
+python -m benchmarks.accuracy.soak                         # 50 kills of a small grounder
+python -m benchmarks.accuracy.soak --kills 10 -- RECIPE …  # any other arguments of train.py
 """
 
 import argparse
@@ -19,7 +19,7 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
-TRAIN = [sys.executable, str(Path(__file__).parents[1] / "train.py")]
+TRAIN = [sys.executable, str(Path(__file__).parents[2] / "train.py")]
 SMALL_GROUNDER = ["demo", "--data.synthetic-videos", "24", "--data.buckets", "1", "--model.width", "16"]
 INTERVALS = ["--train.log-every", "1", "--train.checkpoint-every", "3", "--train.validate-every", "30"]
 STEPS_PER_KILL = 12

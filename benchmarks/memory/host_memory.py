@@ -1,6 +1,6 @@
 """The resident memory of train.py on a data set, and on ten renamed copies of it. Linux only.
 
-    python benchmarks/host_memory.py COOKING
+    python -m benchmarks.memory.host_memory COOKING
 
 The model is small, so that memory which grows with the data or with the steps would stand out.
 """
@@ -15,7 +15,7 @@ import tempfile
 import time
 from pathlib import Path
 
-TRAIN = [sys.executable, str(Path(__file__).parents[1] / "train.py"), "cooking"]
+TRAIN = [sys.executable, str(Path(__file__).parents[2] / "train.py"), "cooking"]
 SMALL = ["--model.text-encoder", "words", "--model.width", "16", "--model.embedding-width", "16"]
 SMALL += ["--model.prototypes", "0", "--model.no-context", "--model.no-word-check"]
 SMALL += ["--data.buckets", "1", "--data.sentences-per-video", "3", "--data.held-out", "0"]

@@ -1,6 +1,7 @@
 """Profiles the grounder's training: throughput, waiting for data, compilations, and growth with length.
 
-    python benchmarks/training_step.py [--data-root COOKING [--recipe cooking]] [--dtype bfloat16] [--quick]
+    python -m benchmarks.speed.training_step [--data-root COOKING [--recipe cooking]] [--dtype bfloat16]
+        [--quick]
 
 Without --data-root, and for the growth, it trains the closed-set grounder on planted events made in NumPy,
 and needs none of the data stack.

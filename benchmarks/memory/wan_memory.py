@@ -1,6 +1,6 @@
 """The device memory that Wan needs, from compiling each stage ahead of time. No weights are loaded.
 
-    python benchmarks/wan_memory.py [--height N] [--width N] [--seconds S]
+    python -m benchmarks.memory.wan_memory [--height N] [--width N] [--seconds S]
 
 The stages take turns on the device, so the largest decides. The figures are those of the compiler for the
 device that this runs on.
@@ -11,8 +11,8 @@ from typing import Any
 
 import jax
 import numpy as np
-from measure import hardware
 
+from benchmarks.measure import hardware
 from tcjax.models.generation.generator import compiled
 from tcjax.models.generation.wan import WanGenerator, decode_frame, wan_clock
 from tcjax.pretrained.kernels import fastest_kernel

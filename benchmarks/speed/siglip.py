@@ -2,7 +2,7 @@
 
 Both go from 640 × 360 RGB frames to unit vectors, resizing included, and take turns in one process.
 
-    python benchmarks/siglip.py [--encoder NAME] [--frames N] [--rounds N] [--torch-batch N ...]
+    python -m benchmarks.speed.siglip [--encoder NAME] [--frames N] [--rounds N] [--torch-batch N ...]
 """
 
 import argparse
@@ -13,8 +13,8 @@ from collections.abc import Callable
 
 import jax
 import numpy as np
-from measure import hardware, peer
 
+from benchmarks.measure import hardware, peer
 from tcjax import runtime
 from tcjax.pretrained.siglip_encoder import DEFAULT_SIGLIP, SiglipEncoder
 

@@ -1,6 +1,6 @@
 """One CON query on SmolVLM2, beside transformers asking each question afresh, as the official code does.
 
-    python benchmarks/con_query.py VIDEO
+    python -m benchmarks.speed.con_query VIDEO
 
 The query is 15 questions: a sentence and three rephrasings to ground, the sentence again with its event
 moved, and ten to verify. Both sides decode greedily in float32, stop by the same rules, and must agree.
@@ -20,8 +20,8 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
-from measure import hardware
 
+from benchmarks.measure import hardware
 from tcjax.evaluation.video_folder import video_file
 from tcjax.media.video_files import read_frames
 from tcjax.models.video_llm import VideoLlm, load_video_llm

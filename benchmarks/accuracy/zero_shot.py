@@ -1,6 +1,6 @@
 """The zero-shot model's accuracy on videos joined from captioned clips, beside simpler methods.
 
-    python benchmarks/zero_shot.py CLIPS [--part tuning] [--videos 300]
+    python -m benchmarks.accuracy.zero_shot CLIPS [--part tuning] [--videos 300]
 
 See joined_clips.py for CLIPS. The first 10.5 s of each clip are encoded once and kept in tcjax's cache, and
 videos are put together from those rows. The peers get their thresholds from the tuning clips. Intervals
@@ -15,8 +15,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-from joined_clips import ROW_SECONDS, ROWS, Clip, Joined, join, read_clips
 
+from benchmarks.accuracy.joined_clips import ROW_SECONDS, ROWS, Clip, Joined, join, read_clips
 from tcjax import runtime
 from tcjax.data.features.files import Track, read_track, write_track
 from tcjax.evaluation.scores import statistics

@@ -1,6 +1,6 @@
 """Does tuning teach a model to ground, and does TCAS make it more consistent?
 
-    python benchmarks/tuning_evidence.py OUT
+    python -m benchmarks.accuracy.tuning_evidence OUT
 
 The tiny Video-LLM of tuning_shapes.py is first taught to ground, which gives the base. As in the paper, that
 is then tuned on VTune's kinds of pair, plainly and with TCAS; for each seed, all arms see the same batches.
@@ -19,8 +19,8 @@ from typing import Any
 
 import jax
 import numpy as np
-from tuning_shapes import SECONDS, ShapeTokens, TinyBackbone, joined_shapes
 
+from benchmarks.accuracy.tuning_shapes import SECONDS, ShapeTokens, TinyBackbone, joined_shapes
 from tcjax.data.annotations import Annotations
 from tcjax.data.pairs import Pair, made_pairs
 from tcjax.data.prompt_files import taught_prompts

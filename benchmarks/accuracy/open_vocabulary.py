@@ -1,6 +1,6 @@
 """Scores a run on CON probes made from a file's own queries, and again on the wrong videos.
 
-    python benchmarks/open_vocabulary.py RUN ANNOTATIONS FEATURES [--rephrasings FILE]
+    python -m benchmarks.accuracy.open_vocabulary RUN ANNOTATIONS FEATURES [--rephrasings FILE]
 
 Shifts do not overlap the original, and the false sentences are other videos' queries. The rephrasings are a
 JSON object from a query's id to its list. The second row gives each query another video, stretched to the

@@ -1,7 +1,7 @@
 """The zero-shot model's accuracy on natural video, beside a blind answer and simpler methods.
 
     tcjax extract VIDEOS --out FEATURES
-    python benchmarks/natural_video.py ANNOTATIONS FEATURES
+    python -m benchmarks.accuracy.natural_video ANNOTATIONS FEATURES
 
 An absent sentence is one from another video that shares no word with this video's own. Nobody has checked
 that it does not happen. Intervals resample the videos.
@@ -13,9 +13,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-from zero_shot import Trial, located, table
 
 import tcjax
+from benchmarks.accuracy.zero_shot import Trial, located, table
 from tcjax.data.annotations import Query, read_annotations
 from tcjax.data.features import Features
 from tcjax.loading import LoadedModel

@@ -1,6 +1,6 @@
 """Soft-DTW beside pysdtw, ott-jax and tslearn; then the band, the all-pairs form, compile time and spans.
 
-python benchmarks/soft_dtw.py [peers] [parts] [band] [pairwise] [length] [spans] [--keep-memory]
+python -m benchmarks.speed.soft_dtw [peers] [parts] [band] [pairwise] [length] [spans] [--keep-memory]
 """
 
 import argparse
@@ -11,8 +11,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from measure import Contender, compare, compiled, hardware, on_torch, peer, torch_device
 
+from benchmarks.measure import Contender, compare, compiled, hardware, on_torch, peer, torch_device
 from tcjax import ops
 from tcjax.decoding.candidates import candidate_lengths, candidates
 from tcjax.decoding.order import posteriors

@@ -1,6 +1,6 @@
 """How well an untuned Video-LLM grounds when spans are read off its attention, and what routing adds.
 
-    python benchmarks/attention_reading.py CLIPS
+    python -m benchmarks.accuracy.attention_reading CLIPS
 
 CLIPS is as in joined_clips.py. A video joins four clips in 12 s, at one frame a second. The heads are chosen
 on one half of the clips, and everything is scored on the other. A false sentence is another event's of the
@@ -14,9 +14,9 @@ from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-from joined_clips import Clip, read_clips
-from zero_shot import Trial, located, table
 
+from benchmarks.accuracy.joined_clips import Clip, read_clips
+from benchmarks.accuracy.zero_shot import Trial, located, table
 from tcjax import runtime
 from tcjax.data.annotations import Annotations, Query
 from tcjax.evaluation.analysis.reading import AttentionReader, choose_heads

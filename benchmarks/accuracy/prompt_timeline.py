@@ -1,6 +1,7 @@
 """Does routing make a generator keep to a timeline? Measured on a tiny one that was trained without it.
 
-    python benchmarks/prompt_timeline.py [--json] [--run RUN] [--timelines N] [--seed N] [--filmstrip PNG]
+    python -m benchmarks.accuracy.prompt_timeline [--json] [--run RUN] [--timelines N] [--seed N]
+        [--filmstrip PNG]
 
 Each timeline has three events of uneven length, listed in shuffled order. The same noise is sampled routed,
 under a hard mask, and unrouted, and each frame is read from its pixels alone. If RUN is not fully trained,
@@ -22,7 +23,7 @@ from tcjax.models.generation.generator import Generator
 from tcjax.timeline import Span
 from tcjax.training.run import Run
 
-ROOT = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 SHORTEST = 0.5  # seconds in an event
 BATCH = 50
 METHODS: dict[str, dict[str, Any]] = {

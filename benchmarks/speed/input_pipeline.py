@@ -1,6 +1,6 @@
 """The examples a second that a recipe's input pipeline makes, in one process and in several.
 
-python benchmarks/input_pipeline.py --data-root COOKING [--recipe NAME] [--workers N ...]
+python -m benchmarks.speed.input_pipeline --data-root COOKING [--recipe NAME] [--workers N ...]
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Joins captioned clips into videos whose events are known, and writes them with their annotations.
 
-    python benchmarks/joined_clips.py CLIPS OUT --videos 10
+    python -m benchmarks.accuracy.joined_clips CLIPS OUT --videos 10
     tcjax eval --run google/siglip2-base-patch16-224 --annotations OUT/annotations.json --videos OUT
 
 CLIPS holds mp4 files, each 10.5 s or longer, and captions.json, which maps a file's stem to its

@@ -1,6 +1,6 @@
 """What one device needs for a step of the Qwen2.5-VL 7B recipe, with TCAS and without.
 
-    python benchmarks/tuning_memory.py --devices 8
+    python -m benchmarks.memory.tuning_memory --devices 8
 
 The real training step is compiled for that many simulated CPU devices, from shapes alone: no weights are read
 and nothing runs. An accelerator's compiler lays memory out differently, so the figures are estimates.
