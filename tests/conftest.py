@@ -68,6 +68,9 @@ def shared_data():
 
 _COLOURS = ("red", "green", "blue", "white")
 _TINY_RECIPE = """
+version = 2
+task = "closed_set"
+
 [data]
 clip_seconds = 2.0
 sentences_per_video = 3
@@ -95,6 +98,7 @@ validate_every = 80
 
 
 _OPEN_RECIPE = """
+version = 2
 task = "open_vocabulary"
 
 [data]

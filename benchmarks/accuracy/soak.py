@@ -20,7 +20,7 @@ import numpy as np
 import orbax.checkpoint as ocp
 
 TRAIN = [sys.executable, str(Path(__file__).parents[2] / "train.py")]
-SMALL_GROUNDER = ["demo", "--data.synthetic-videos", "24", "--data.buckets", "1", "--model.width", "16"]
+SMALL_GROUNDER = ["shapes", "--data.synthetic-videos", "24", "--data.buckets", "1", "--model.width", "16"]
 INTERVALS = ["--train.log-every", "1", "--train.checkpoint-every", "3", "--train.validate-every", "30"]
 STEPS_PER_KILL = 12
 

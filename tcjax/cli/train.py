@@ -12,10 +12,10 @@ import tyro
 from tcjax.io.files import file_errors
 from tcjax.io.storage import located
 from tcjax.runtime import keep_freed_memory, use_compilation_cache
-from tcjax.training.closed_set import ClosedSetRecipe
 from tcjax.training.cluster import Cluster
-from tcjax.training.recipe import SHIPPED, flattened, names_in, read_recipe, to_plain
+from tcjax.training.recipe import SHIPPED, names_in, read_recipe
 from tcjax.training.run import DESCRIPTION, Run
+from tcjax.training.sharding import MeshConfig
 from tcjax.training.step import checked_layout
 from tcjax.training.tasks import Recipe
 
@@ -24,14 +24,12 @@ _logger = logging.getLogger(__name__)
 _DESCRIPTION = """Trains a model. Running the same command again resumes it.
 
 The first argument may be a recipe: a TOML file, or the name of a shipped one. The flags override it.
-Without one, --data.root trains the recipe grounder, and with neither, the embedded demo is trained.
+Without one, a run in --out goes on with its own settings. A new run trains the recipe grounder on
+--data.root, or else the embedded demo, shapes.
 
 The defaults below are those of {name}; `tcjax train RECIPE --help` shows another's.
 
 Shipped recipes: {shipped}"""
-
-# The run folder, the open-vocabulary recipe and the closed-set one, where a command names no recipe.
-_ON_DATA, _DEMO = ("grounder", "grounder", "closed_set"), ("demo", "shapes", "demo")
 
 _R = TypeVar("_R", bound=Recipe)
 
@@ -61,13 +59,17 @@ def main(argv: Sequence[str]) -> None:
 
 
 def _parse(argv: list[str]) -> _Arguments[Recipe]:
-    if argv and not argv[0].startswith("-"):
-        path = Path(argv.pop(0))
-        name, out = path.stem, _out(argv, path.stem)
+    words = [word for argument in argv for word in argument.split("=", 1)]
+    named = Path(argv.pop(0)) if argv and not argv[0].startswith("-") else None
+    path = named or SHIPPED / (
+        "grounder.toml" if {"--data.root", "--help", "-h"} & {*words} else "shapes.toml"
+    )
+    folder = "demo" if not named and path.stem == "shapes" else path.stem
+    out = Path(dict(itertools.pairwise(words)).get("--out", f"runs/{folder}"))
+    if (stored := _stored_recipe(out)) and not named:
+        name, recipe = str(located(out)), dataclasses.replace(stored, mesh=MeshConfig())
     else:
-        name, out = _unnamed_recipe(argv)
-        path = SHIPPED / f"{name}.toml"
-    recipe = read_recipe(path, _stored_recipe(out))
+        name, recipe = path.stem, read_recipe(path, stored)
     generic: Any = _Arguments  # the recipe's own type decides which flags there are
     return tyro.cli(
         generic[type(recipe)],
@@ -76,30 +78,6 @@ def _parse(argv: list[str]) -> _Arguments[Recipe]:
         args=argv,
         default=_Arguments(recipe, Cluster(), out),
     )
-
-
-def _unnamed_recipe(argv: Sequence[str]) -> tuple[str, Path]:
-    """The shipped recipe for a command that names none, and its run folder.
-
-    It is the open-vocabulary grounder's, unless a flag or the run to be resumed is the closed-set one's.
-    """
-    words = [word for argument in argv for word in argument.split("=", 1)]
-    flags = {word[2:].replace("-", "_").replace(".no_", "."): word for word in words if word.startswith("--")}
-    folder, opened, closed = _ON_DATA if {"data.root", "help"} & flags.keys() or "-h" in argv else _DEMO
-    out = _out(argv, folder)
-
-    def settings(name: str) -> set[str]:
-        return set(flattened(to_plain(read_recipe(SHIPPED / f"{name}.toml"))))
-
-    if own := sorted(flags.keys() & settings(closed) - settings(opened)):
-        _logger.info("Training the closed-set grounder, since only it has %s", flags[own[0]])
-        return closed, out
-    return closed if isinstance(_stored_recipe(out), ClosedSetRecipe) else opened, out
-
-
-def _out(argv: Sequence[str], name: str) -> Path:
-    words = (word for argument in argv for word in argument.split("=", 1))
-    return Path(dict(itertools.pairwise(words)).get("--out", f"runs/{name}"))
 
 
 def _stored_recipe(out: Path) -> Recipe | None:

@@ -14,9 +14,9 @@ from tcjax.errors import InputError
 from tcjax.io.fields import at
 from tcjax.io.files import decoded
 from tcjax.io.storage import located
-from tcjax.training.tasks import Recipe, recipe_type
+from tcjax.training.tasks import KINDS, Recipe, recipe_type
+from tcjax.training.upgrades import IMPLIED, VERSION, upgraded
 
-VERSION = 1
 _INSTALLED, _IN_CHECKOUT = Path(__file__).parents[1] / "recipes", Path(__file__).parents[2] / "configs"
 SHIPPED = _INSTALLED if _INSTALLED.is_dir() else _IN_CHECKOUT
 
@@ -59,17 +59,18 @@ def names_in(shipped: Path) -> str:
 
 def from_plain(values: Mapping[str, Any]) -> Recipe:
     """A recipe from nested dictionaries, with every key and type checked."""
-    values = dict(values)
-    if (version := values.pop("version", 1)) != VERSION:
-        raise InputError(f"the recipe has version {version!r}, and this tcjax reads version {VERSION}")
-    kind = recipe_type(values.pop("task", "grounding"))
+    values = upgraded(values)
+    if "task" not in values:
+        raise InputError(f"the recipe must name its task: {' or '.join(map(repr, KINDS))}")
+    kind = recipe_type(values.pop("task"))
     return _section(values, kind, "")
 
 
 def from_stored(values: Mapping[str, Any]) -> Recipe:
     """A recipe that `to_plain` wrote out in full, perhaps in a release that had fewer settings."""
     recipe, given = from_plain(values), flattened(values)
-    return overridden(recipe, {name: value for name, value in recipe.implied.items() if name not in given})
+    implied = IMPLIED.get(recipe.task, {})
+    return overridden(recipe, {name: value for name, value in implied.items() if name not in given})
 
 
 def to_plain(recipe: Recipe) -> dict[str, Any]:

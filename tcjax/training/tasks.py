@@ -25,11 +25,9 @@ class Kind(NamedTuple):
     prepare: str
 
 
-_CLOSED_SET = Kind("closed_set:ClosedSetRecipe", "closed_set.task:closed_set_task")
 KINDS = {
     "open_vocabulary": Kind("grounder:GrounderRecipe", "grounder.task:grounder_task"),
-    "closed_set": _CLOSED_SET,
-    "grounding": _CLOSED_SET,  # its name in run folders, and the default
+    "closed_set": Kind("closed_set:ClosedSetRecipe", "closed_set.task:closed_set_task"),
     "alignment": Kind("alignment:AlignmentRecipe", "alignment.task:alignment_task"),
     "tuning": Kind("tuning:TuningRecipe", "tuning.task:tuning_task"),
     "generation": Kind("generation:GenerationRecipe", "generation.task:generation_task"),
@@ -97,8 +95,6 @@ class Recipe(abc.ABC):
     task: ClassVar[str]
     movable: ClassVar[frozenset[str]] = frozenset()
     """Settings that name files. They may change on a resume, because `Run.inputs` covers the contents."""
-    implied: ClassVar[Mapping[str, Any]] = {}
-    """For settings that a stored run may lack, the value that it was trained with, if not the default."""
 
     seed: int = 0
     """For the initial weights, the order of the data and all noise."""

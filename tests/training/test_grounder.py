@@ -213,19 +213,21 @@ def test_untrained_it_is_the_zero_shot_model(open_run):
 
 
 @pytest.mark.parametrize(
-    ("flags", "task", "folder"),
-    [
-        ("", "open_vocabulary", "demo"),
-        ("--data.root=d --model.width 16 --loss.tcas 0", "open_vocabulary", "grounder"),
-        ("--data.root d --model.prototypes 0", "grounding", "grounder"),
-        ("--data.root d --model.no-word-check", "grounding", "grounder"),
-        ("--loss.info_nce=1", "grounding", "demo"),
-    ],
+    ("flags", "synthetic", "folder"),
+    [("", True, "demo"), ("--data.root=d --model.width 16 --loss.tcas 0", False, "grounder")],
 )
-def test_the_flags_choose_the_model(flags, task, folder, tmp_path, monkeypatch):
+def test_without_a_recipe_the_grounder_is_trained(flags, synthetic, folder, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     arguments = _parse(flags.split())
-    assert (arguments.recipe.task, arguments.out.name) == (task, folder)
+    assert (arguments.recipe.task, arguments.out.name) == ("open_vocabulary", folder)
+    assert bool(arguments.recipe.data.synthetic_videos) == synthetic
+
+
+def test_a_flag_of_another_task_is_refused(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(SystemExit, match="2"):
+        _parse(["--data.root", "d", "--model.prototypes", "0"])
+    assert "--model.prototypes" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(("run", "recipe"), [("lamp_run", "recipe.toml"), ("open_run", "open.toml")])
@@ -238,7 +240,7 @@ def test_a_finished_run_fits_nothing(run, recipe, request, train_command, tmp_pa
 
 
 def test_a_closed_set_run_resumes_as_one(lamp_run):
-    assert _parse(["--data.root", "d", "--out", str(lamp_run)]).recipe.task == "grounding"
+    assert _parse(["--data.root", "d", "--out", str(lamp_run)]).recipe.task == "closed_set"
 
 
 @pytest.mark.parametrize(("recipe", "steps"), [([], "grounder"), (["cooking"], "cooking")])

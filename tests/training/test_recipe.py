@@ -14,6 +14,11 @@ def test_shipped_recipes_load_by_name_and_survive_storage(path):
     assert f"configs/{path.name}" in path.read_text()  # each opens with its command
 
 
+@pytest.mark.parametrize("values", [{}, {"version": 1}, {"version": 1, "task": "grounding"}])
+def test_version_1_meant_the_closed_set_grounder(values):
+    assert to_plain(from_plain(values)) == to_plain(from_plain({"version": 2, "task": "closed_set"}))
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_values_take_their_types(tmp_path, encoding):
     text = "[train]\nlearning-rate = 1e-4\nweight_decay = 0\n[data]\nfeatures = 'clip'\nroot = 'é'"
@@ -34,7 +39,9 @@ def test_values_take_their_types(tmp_path, encoding):
         ("[model]\nheads = 5", "multiples of heads"),
         ("[data]\nshift = 2", "data.shift must be from 0 to 1, not 2.0"),
         ("model = 3", "model must be a section"),
-        ("version = 2", "version 2"),
+        ("version = 3", "version 3"),
+        ("version = 2", "must name its task: 'open_vocabulary' or 'closed_set'"),
+        ("version = 2\ntask = 'grounding'", "not 'grounding'"),
         ("[train\n", "line 1"),
     ],
 )

@@ -1,7 +1,6 @@
 """The closed-set grounder's recipe, and the way from a finished run to a model."""
 
 import dataclasses
-from typing import ClassVar
 
 import jax
 
@@ -22,9 +21,8 @@ WORD_CHECK = "word_check"  # its folder in a run
 class ClosedSetRecipe(Recipe):
     """Trains a closed-set grounder."""
 
-    task = "grounding"
+    task = "closed_set"
     movable = DATA_FILES
-    implied: ClassVar = {"model.prototypes": 0.0, "model.context": False, "model.word_check": False}
 
     data: DataConfig = dataclasses.field(default_factory=DataConfig)
     model: GrounderConfig = dataclasses.field(default_factory=GrounderConfig)

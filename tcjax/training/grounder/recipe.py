@@ -2,7 +2,6 @@
 
 import dataclasses
 from pathlib import Path
-from typing import ClassVar
 
 import jax
 
@@ -52,12 +51,6 @@ class GrounderRecipe(Recipe):
 
     task = "open_vocabulary"
     movable = DATA_FILES | {"init"}
-    implied: ClassVar = {
-        "model.pooled_tokens": True,
-        "model.tokens_first": False,
-        "model.coverage": False,
-        "data.fill": 0.0,
-    }
 
     init: Path | None = None
     """An earlier run of this model, on the same kind of features, to start from. Its shape is inherited."""
