@@ -23,7 +23,7 @@ def folder(tmp_path_factory, lamp_data, weightless_wan):  # noqa: F811
     """With the data set, the run and the checkpoint that examples name."""
     root = tmp_path_factory.mktemp("examples")
     shutil.copytree(lamp_data, root / "lamps")
-    shutil.copytree(Path(__file__).parent / "training/run_v1", root / "runs/lamps")
+    shutil.copytree(Path(__file__).parent / "stored/run_v1", root / "runs/lamps")
     shutil.copytree(weightless_wan, root / "checkpoints/wan")
     return root
 

@@ -122,7 +122,7 @@ def test_the_result_records_where_it_came_from():
 
 
 def test_a_stored_run_says_what_chose_its_checkpoint(tmp_path):
-    shutil.copytree(Path(__file__).parents[1] / "training" / "run_v1", tmp_path / "run")
+    shutil.copytree(Path(__file__).parents[1] / "stored" / "run_v1", tmp_path / "run")
     run = Run.open(tmp_path / "run")
     assert selection(run).items() >= {"step": 160, "score": 95.71, "chosen_by": "validation"}.items()
     Path("run/log.jsonl").write_text('{"step": 160, "validation/r1@0.5": 99.0, "validation/miou": 95.71}\n')

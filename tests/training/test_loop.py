@@ -67,7 +67,7 @@ def test_resuming_gives_the_same_state_and_log(unbroken, tmp_path, stop_at):
 
 def test_version_1_checkpoints_still_resume(unbroken, tmp_path):
     """The fixture stands for what users have stored. If this fails, write a migration; keep the fixture."""
-    run = shutil.copytree(Path(__file__).with_name("checkpoints_v1"), tmp_path / "run")
+    run = shutil.copytree(Path(__file__).parents[1] / "stored" / "checkpoints_v1", tmp_path / "run")
     before = (run / "log.jsonl").read_text()
     chex.assert_trees_all_close(train(regression(), CONFIG, run), unbroken[1], rtol=1e-4, atol=1e-6)
     assert (run / "log.jsonl").read_text().startswith(before)  # with its timings, so no step ran again

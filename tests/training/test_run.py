@@ -9,7 +9,7 @@ import tcjax
 from tcjax.timeline import EventQuestion, Span
 from tcjax.training.run import Run
 
-VERSION_1 = Path(__file__).parent / "run_v1"
+VERSION_1 = Path(__file__).parents[1] / "stored" / "run_v1"
 
 
 @pytest.fixture

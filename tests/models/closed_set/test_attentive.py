@@ -22,7 +22,7 @@ BOTH_HEADS = np.ones((1, 2), bool)
 @pytest.fixture(scope="module")
 def model(request):
     """The stored lamp run, with heads that are made to follow its relevance, and so look at the lamp."""
-    run = Run.open(request.config.rootpath / "tests" / "training" / "run_v1")
+    run = Run.open(request.config.rootpath / "tests" / "stored" / "run_v1")
     variables = jax.tree.map(np.array, run.variables)
     layer = variables["params"]["fusion"]["TextToVideo_0"]
     layer["query"], layer["prior_gain"] = jax.tree.map(np.zeros_like, layer["query"]), layer["prior_gain"] + 2
