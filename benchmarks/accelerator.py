@@ -18,7 +18,7 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 
-sys.path.append(str(Path(__file__).resolve().parents[1]))
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the peers need the card too
 
 import jax
@@ -144,7 +144,7 @@ def _steps(rehearse: bool, data_root: Path | None) -> dict[str, Callable[[], Non
         **{f"routing_{name}": functools.partial(time_attention, rehearse, name) for name in kernels},
         **{name: _later("speed.networks", name, rehearse) for name in networks},
         "checkpoint": functools.partial(time_checkpoint, rehearse),
-        **({"input": _later("input_pipeline", "main", data)} if data else {}),
+        **({"input": _later("speed.input_pipeline", "main", data)} if data else {}),
         "training": _later("speed.training_step", "main", ["--dtype", "bfloat16", "--quick", *data]),
     }
 

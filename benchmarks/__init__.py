@@ -1,0 +1,1 @@
+"""A regular package, or the `benchmarks` that pysbd installs would hide this one."""
