@@ -23,6 +23,17 @@ def known(value: Any) -> np.ndarray | None:
     return np.asarray(value)
 
 
+def on_cpu(array: Array) -> bool:
+    """Whether it is traced for a CPU. A mesh may be of devices that this machine does not have."""
+    device = jax.typeof(array).sharding.mesh.abstract_device
+    return (device.device_kind if device else jax.default_backend()) == "cpu"
+
+
+def on_one_cpu(array: Array) -> bool:
+    """Whether, besides, no axis of it can be sharded."""
+    return on_cpu(array) and jax.typeof(array).sharding.mesh.size <= 1
+
+
 def widened(*arrays: Numbers) -> list[Array]:
     """The arrays in their widest floating type, and in float32 at least."""
     inputs = [jnp.asarray(array) for array in arrays]

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Real
 
 from tcjax.ops.arguments import Nested, Scalar, broadcasts_to, mask_or_all, nan_unless, widened
+from tcjax.ops.extremes import largest
 
 
 def tcas_loss(
@@ -154,7 +155,7 @@ def _loss_and_share(
     mean = rows.sum(-1, keepdims=True) / jnp.maximum(valid_time.sum(-1, keepdims=True, dtype=dtype), 1)
     above = valid_time & (rows > mean)
     below = valid_time & ~above
-    gap = rows.min(-1, where=above, initial=jnp.inf) - rows.max(-1, where=below, initial=-jnp.inf)
+    gap = -largest(-rows, where=above) - largest(rows, where=below)
     # A flat row, or a single timestamp, leaves one side empty and has no gap to widen.
     kept = above.any(-1) & below.any(-1) & (rows.max(-1) > jnp.asarray(threshold, dtype))
     hinge = jax.nn.relu(jnp.asarray(margin, dtype) - jnp.where(kept, gap, 0))

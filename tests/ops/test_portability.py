@@ -76,19 +76,22 @@ def test_kernel_lowers_for_cuda_as_two_launches(band, monkeypatch):
 
 
 @pytest.mark.skipif(jax.default_backend() == "gpu", reason="there is a GPU")
-def test_without_a_gpu_the_kernel_is_refused_and_pallas_is_the_scan():
+def test_without_a_gpu_the_kernel_is_refused():
     with pytest.raises(ValueError, match="needs an NVIDIA GPU, but JAX runs on"):
         ops.soft_dtw(jnp.ones((3, 11)), implementation="cuda")
-    assert ops.soft_dtw(jnp.ones((4, 4)), implementation="pallas") == ops.soft_dtw(jnp.ones((4, 4)))
 
 
 @pytest.mark.reference
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not installed")
-def test_kernels_compile_for_an_h100(monkeypatch):
-    registered = []
+def test_kernels_compile_for_an_h100_once(monkeypatch, tmp_path):
+    registered, built = [], []
     monkeypatch.setattr(jax.ffi, "register_ffi_target", lambda name, *_, **__: registered.append(name))
-    cuda.load(["nvcc", "-arch=sm_90", "--compiler-options=-fPIC"], platform="CUDA")
-    assert registered == ["tcjax_dtw_forward", "tcjax_dtw_backward"]
+    for _ in range(2):
+        cuda.load(["nvcc", "-arch=sm_90", "--compiler-options=-fPIC"], "CUDA", tmp_path)
+        built.append([(file, file.stat().st_ino) for file in tmp_path.iterdir()])
+    assert registered == 2 * ["tcjax_dtw_forward", "tcjax_dtw_backward"]
+    assert len(built[0]) == 1
+    assert built[0] == built[1]
 
 
 SHARDED = """
@@ -99,15 +102,18 @@ from tcjax import ops
 def loss(x):
     cost = ops.squared_distances(x[:, :5, 0], x[:, :, 1])
     routing = dict(query_times=x[..., 0, 0], key_segments=np.zeros((4, 6), int), segments=[[[0, 0.5]]] * 4)
-    return ops.soft_dtw(cost).sum() + (ops.routed_attention(x, x, x, **routing) ** 2).sum()
+    warped = ops.soft_dtw(cost, lengths=[[5, 6], [2, 3], [5, 1], [4, 6]]).sum()
+    return warped + (ops.routed_attention(x, x, x, **routing) ** 2).sum()
 
 x = np.random.default_rng(0).random((4, 6, 2, 3), np.float32)
 mesh = jax.make_mesh((2,), ("data",), axis_types=(AxisType.Auto,))
 gradient = jax.jit(jax.grad(loss))
 sharded = jax.device_put(x, NamedSharding(mesh, PartitionSpec("data")))
-print(np.abs(np.asarray(gradient(sharded)) - np.asarray(gradient(x))).max())
+gradient_of_parts = gradient.lower(sharded).compile()
+assert "all-gather" not in gradient_of_parts.as_text()
+print(np.abs(np.asarray(gradient_of_parts(sharded)) - np.asarray(gradient(x))).max())
 """
 
 
-def test_a_batch_sharded_over_two_devices_gives_the_same_gradient():
+def test_a_batch_sharded_over_two_devices_stays_so_and_gives_the_same_gradient():
     assert float(python(SHARDED, JAX_NUM_CPU_DEVICES="2", JAX_PLATFORMS="cpu")) < 1e-5

@@ -1,4 +1,6 @@
 import functools
+import inspect
+import types
 
 import chex
 import jax
@@ -180,6 +182,21 @@ def test_fused_route_matches_through_the_portable_kernel(monkeypatch, dtype, tol
     with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):  # for JAX's own kernel
         found = with_gradients(functools.partial(routed_attention, implementation="cudnn"), arrays, routing)
     assert_near(found, with_gradients(dense, [x.astype(jnp.float32) for x in arrays], routing), tolerance)
+
+
+@pytest.mark.parametrize(("capability", "widest"), [("8.0", 128), ("9.0", 256), ("10.0", 128), ("12.0", 128)])
+def test_cudnn_takes_heads_wider_than_128_only_on_hopper(monkeypatch, capability, widest):
+    monkeypatch.setattr(jax, "devices", lambda: [types.SimpleNamespace(compute_capability=capability)])
+    monkeypatch.setattr(jax.nn, "dot_product_attention", lambda query, *_, **__: query)
+
+    def traced(depth):  # the four groups take eight more columns
+        head = jax.ShapeDtypeStruct((1, 2, 1, depth), jnp.bfloat16)
+        attend = functools.partial(inspect.unwrap(fused.attend), kernel="cudnn")
+        return jax.eval_shape(attend, head, head, head, np.zeros((1, 2, 4), "f"), np.zeros((1, 2), "i"))
+
+    assert traced(widest - 8).shape[-1] == widest - 8
+    with pytest.raises(ValueError, match=f"widen to {widest + 8}, and cuDNN takes at most {widest}"):
+        traced(widest - 7)
 
 
 def test_fused_route_keeps_a_large_penalty_that_a_large_logit_cancels():

@@ -16,18 +16,28 @@ from jax.test_util import check_grads
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tcjax.ops import soft_dtw, soft_dtw_alignment
-from tcjax.ops.dtw import cuda, layout
+from tcjax.ops.dtw import cuda, layout, scan
 
 both_implementations = pytest.mark.parametrize("implementation", ["scan", "cuda"], indirect=True)
 
 
 @pytest.fixture(scope="module")
-def kernels_on_cpu():
+def kernels_on_cpu(tmp_path_factory):
     """The kernels' own source, on CPU threads. Strips are short, so that small matrices have several."""
     if sys.platform != "linux" or not shutil.which("g++"):
         pytest.skip("this needs g++ on Linux")
     headers = Path(__file__).with_name("cuda_on_cpu")
-    cuda.load(["g++", "-fPIC", "-pthread", "-w", "-DSTRIP_ROWS=3", f"-I{headers}", "-xc++"], platform="cpu")
+    compiler = [
+        "g++",
+        "-fPIC",
+        "-pthread",
+        "-w",
+        "-DSTRIP_ROWS=3",
+        "-DREPORT_CHUNKS=2",
+        f"-I{headers}",
+        "-xc++",
+    ]
+    cuda.load(compiler, "cpu", tmp_path_factory.mktemp("kernels"))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(cuda, "_register", lambda: None)
         yield
@@ -343,3 +353,16 @@ def test_bad_traced_arguments_give_nan():
     lengths = jnp.array([[3, 4], [0, 4], [3, 5]])
     assert_array_equal(run(1.0, lengths), [[False, True, True]] * 2)
     assert np.all(run(-1.0, lengths))
+
+
+@pytest.mark.parametrize("band", [None, 1])
+def test_the_tables_of_an_accelerator_give_what_the_shared_one_does(rng, monkeypatch, band):
+    scores, lengths = -rng.random((3, 40, 44), np.float32), np.array([[40, 44], [9, 30], [35, 20]])
+
+    def swept():
+        value, _, visits = jax.jit(lambda *given: scan.sweep(*given, band))(scores, lengths)
+        return np.append(value, visits)
+
+    shared = swept()
+    monkeypatch.setattr(scan, "on_one_cpu", lambda _: False)
+    assert_allclose(swept(), shared, rtol=1e-5, atol=1e-6)

@@ -145,8 +145,6 @@ def _evaluate(
     if math.prod(batch) == 0:
         return cost if alignment else cost[..., 0, 0]
     band = None if band is None else int(band)
-    if implementation == "pallas":  # a name for the kernel that is accepted on any device
-        implementation = "cuda" if jax.default_backend() == "gpu" else "scan"
     return _compute(cost, gamma, sizes, band=band, using=implementation or "scan", alignment=alignment)
 
 

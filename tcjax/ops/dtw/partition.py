@@ -18,7 +18,7 @@ from tcjax.ops.arguments import nan_unless
 from tcjax.ops.dtw import cuda, layout, scan
 from tcjax.ops.dtw.layout import Lengths, Scores
 
-Implementation = Literal["scan", "cuda", "pallas"]
+Implementation = Literal["scan", "cuda"]
 Values = Float[Array, " batch"]
 Gamma = Float[Array, ""]
 

@@ -4,12 +4,14 @@ Both update their table in place, so a step moves no more memory than its own di
 table's slots and lanes. Z is exp(-R / γ), which overflows a float, so it is held as one of the `codes`.
 """
 
+import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from tcjax.ops.arguments import on_one_cpu
 from tcjax.ops.dtw import codes, layout
 from tcjax.ops.dtw.layout import Lengths, Offsets, Scores, Swept, Table
 
@@ -20,6 +22,14 @@ Step = Int[Array, ""]
 
 
 def sweep(scores: Scores, lengths: Lengths | None, band: int | None) -> Swept:
+    """On one CPU, the matrices share a table. Elsewhere each has its own, so that they can be sharded."""
+    if on_one_cpu(scores):
+        return _sweep(scores, lengths, band)
+    each = jax.vmap(functools.partial(_sweep, band=band))
+    return jax.tree.map(lambda x: x[:, 0], each(*jax.tree.map(lambda x: x[:, None], (scores, lengths))))
+
+
+def _sweep(scores: Scores, lengths: Lengths | None, band: int | None) -> Swept:
     plan = layout.choose(scores.shape, lengths, band)
     corners = plan.corners()
     totals = forward(plan.pack(scores), plan.offsets)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, Integer, Real
 
-from tcjax.ops.arguments import Nested, Numbers, Scalar, positive, widened
+from tcjax.ops.arguments import Nested, Numbers, Scalar, on_cpu, on_one_cpu, positive, widened
 from tcjax.ops.dtw.matrices import checked_lengths, per_example, per_step, soft_dtw
 from tcjax.ops.dtw.partition import Implementation
 
@@ -131,10 +131,10 @@ def _pairwise(
 ) -> Array:
     (a, n, d), (b, m, _) = x.shape, y.shape
     ragged = x_lengths is not None or y_lengths is not None
-    # A CPU wants a tile that stays in its cache, an accelerator one that fills it.
-    pairs = max((2**19 if jax.default_backend() == "cpu" else 2**25) // (n * m), 1)
-    rows = min(a, max(math.isqrt(pairs), pairs // b))
-    columns = min(b, pairs // rows)
+    # One CPU wants a tile that stays in its cache. Elsewhere a tile has all of x, which may be sharded.
+    pairs = max((2**19 if on_cpu(x) else 2**25) // (n * m), 1)
+    rows = min(a, max(math.isqrt(pairs), pairs // b)) if on_one_cpu(x) else a
+    columns = min(b, max(pairs // rows, 1))
 
     def tiles(z: Array, lengths: Array | None, size: int) -> tuple[Array, Array]:
         lengths = jnp.full(len(z), z.shape[1]) if lengths is None else lengths
@@ -189,7 +189,7 @@ def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Arra
         return (moved * by).sum(-1, keepdims=True) - _dots(by, other)
 
     barrier = jax.lax.optimization_barrier
-    if jax.default_backend() != "cpu":
+    if not on_cpu(x):
         from_y = change(y, dy, x).mT
     elif x.shape[-2] < _LONG:
         # In reverse mode this transposes the cotangent first. The product is then twice as fast.

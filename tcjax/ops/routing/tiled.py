@@ -15,6 +15,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from tcjax.ops.arguments import on_cpu
 from tcjax.ops.routing import block
 from tcjax.ops.routing.block import Softmax
 from tcjax.ops.routing.relevance import above_rounding, needed_groups
@@ -41,16 +42,15 @@ def attend(
     groups: Int[Array, "b k"],
 ) -> Float[Array, "b q h d"]:
     """softmax(Q Kᵀ / √d - table[query, group of key]) V."""
-    batch, queries, heads, _ = query.shape
-    tile = tile_size(batch, queries, heads, key.shape[1])
-    if queries < 2 * tile:
+    tile = tile_size(query, key.shape[1])
+    if query.shape[1] < 2 * tile:
         return block.attend(query, table, _take(key, value, groups, None))[0].swapaxes(1, 2)
     return _attend_in_tiles(tile, query, key, value, table, groups)
 
 
-def tile_size(batch: int, queries: int, heads: int, keys: int) -> int:
+def tile_size(query: Float[Array, "b q h d"], keys: int) -> int:
     """Enough queries to repay reading the keys; more, to fill a CPU's cache or an accelerator."""
-    logits = 2**20 if jax.default_backend() == "cpu" else 2**26
+    (batch, queries, heads, _), logits = query.shape, 2**20 if on_cpu(query) else 2**26
     largest = max(logits // (batch * heads * keys), min(max(keys // 2, 64), 256))
     return -(-queries // -(-queries // largest))  # evened out, so that the last tile repeats little
 

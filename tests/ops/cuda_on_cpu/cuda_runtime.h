@@ -1,4 +1,4 @@
-// As much of CUDA as sweeps.cu uses, on a CPU: a thread for each thread, and one block after another.
+// As much of CUDA as sweeps.cu uses, on a CPU: a thread for each thread, and a few blocks at a time.
 #pragma once
 
 #include <math.h>
@@ -18,7 +18,13 @@
 #define __shared__ static
 #define __expf expf
 #define __logf logf
-#define __syncthreads() pthread_barrier_wait(&block_barrier)
+#define __syncthreads() pthread_barrier_wait(&barriers[resident])
+#define __threadfence() __sync_synchronize()
+#define __nanosleep(time) std::this_thread::yield()
+#define atomicAdd __sync_fetch_and_add
+// Each resident block has its own shared variables: the index is a size where they are declared.
+#define handed handed[Resident()]
+#define taken taken[Resident()]
 
 using std::min;
 using cudaStream_t = struct NoStream*;
@@ -30,8 +36,12 @@ struct dim3 {
 };
 
 static thread_local dim3 threadIdx, blockIdx, blockDim;
-static pthread_barrier_t block_barrier;
+constexpr unsigned kResident = 3;
+static thread_local unsigned resident;
+static pthread_barrier_t barriers[kResident];
 static std::mutex one_kernel_at_a_time;
+
+constexpr unsigned Resident() { return __builtin_is_constant_evaluated() ? kResident : resident; }
 
 inline const char* cudaGetErrorString(cudaError_t) { return ""; }
 
@@ -44,18 +54,18 @@ template <typename... Arguments>
 cudaError_t cudaLaunchKernel(void (*kernel)(Arguments...), dim3 blocks, dim3 size, void** addresses, int,
                              cudaStream_t) {
   const std::lock_guard lock(one_kernel_at_a_time);
-  pthread_barrier_init(&block_barrier, nullptr, size.x);
+  for (auto& barrier : barriers) pthread_barrier_init(&barrier, nullptr, size.x);
   std::vector<std::thread> threads;
-  for (unsigned lane = 0; lane < size.x; ++lane) {
+  for (unsigned thread = 0; thread < kResident * size.x; ++thread) {
     threads.emplace_back([=] {
-      threadIdx = lane, blockDim = size;
-      for (blockIdx = 0; blockIdx.x < blocks.x; ++blockIdx.x) {
+      threadIdx = thread % size.x, blockDim = size, resident = thread / size.x;
+      for (blockIdx = resident; blockIdx.x < blocks.x; blockIdx.x += kResident) {
         Call(kernel, addresses, std::index_sequence_for<Arguments...>());
       }
     });
   }
   for (auto& thread : threads) thread.join();
-  pthread_barrier_destroy(&block_barrier);
+  for (auto& barrier : barriers) pthread_barrier_destroy(&barrier);
   return cudaSuccess;
 }
 
