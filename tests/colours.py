@@ -32,7 +32,7 @@ def colour_rows(*stretches):
 def _teach_colours(monkeypatch):
     """Cosines are on SigLIP's scale: 0.13 for a sentence that names the colour, and otherwise -0.03."""
 
-    def image_stream(self):
+    def image_stream(self, quick=False):
         def embed(frames):
             for frame in frames:
                 yield _AXES[[np.abs(np.array([*COLOURS.values()]) - frame.mean((0, 1))).sum(1).argmin()]]

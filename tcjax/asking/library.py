@@ -34,7 +34,7 @@ from tcjax.timeline.time_words import events, read_time_words
 _logger = logging.getLogger(__name__)
 
 _INDEX_VERSION = 2  # raise it when the same files would give another index
-_STRIDE = 4  # a frame every two seconds
+STRIDE = 4  # a frame every two seconds
 _SPEECH = "speech"  # its space in the index; the others are named for their encoders
 
 # The model reads this much for a question, where opening a video counts as some seconds of it.
@@ -152,7 +152,7 @@ class Library:
             return self._model.video(path)
         from tcjax.pretrained.video_features import video_features
 
-        return video_features(path, kind.open_encoder(), stride=_STRIDE)
+        return video_features(path, kind.open_encoder(), stride=STRIDE)
 
     def _shortlist(self, index: VectorIndex, sentences: Sequence[str], top: int) -> list[Path]:
         """By the chance that each part happens at all, whatever the order."""

@@ -73,12 +73,18 @@ class SiglipEncoder:
         size = self._vision.image_size
         return np.asarray(Image.fromarray(image).resize((size, size), self._resample))
 
-    def image_stream(self) -> Callable[[Iterable[Pixels]], Iterator[Vectors]]:
-        """Loads the image tower, and returns a function that embeds resized images a batch at a time."""
+    def image_stream(self, quick: bool = False) -> Callable[[Iterable[Pixels]], Iterator[Vectors]]:
+        """Loads the image tower, and returns a function that embeds resized images a batch at a time.
+
+        If `quick`, a CPU multiplies in int8.
+        """
+        import jax
+
         from tcjax.pretrained.precision import compute_dtype
         from tcjax.pretrained.siglip.vision import embed_images
 
-        tower = self._vision, compute_dtype("auto"), self._image_params
+        params = self._int8_params if quick and jax.default_backend() == "cpu" else self._image_params
+        tower = self._vision, compute_dtype("auto"), params
         embed = functools.partial(embed_images, *tower, self._scale, self._shift)
         return functools.partial(_in_batches, embed, cpu_size=4)
 
@@ -113,6 +119,16 @@ class SiglipEncoder:
         import jax
 
         return jax.device_put(siglip_weights.image_params(self._weights.under("vision_model"), self._vision))
+
+    @functools.cached_property
+    def _int8_params(self) -> dict[str, Any]:
+        import jax
+
+        from tcjax.pretrained.siglip.int8 import quantized
+
+        params = siglip_weights.image_params(self._weights.under("vision_model"), self._vision)
+        params["tower"] |= {name: quantized(own) for name, own in params["tower"].items() if "layer_" in name}
+        return jax.device_put(params)
 
     @functools.cached_property
     def _text_params(self) -> dict[str, Any]:

@@ -37,7 +37,8 @@ def video_features(
 ) -> Video:
     """A video with one row for each clip. Rows are cached by the content of the file and of the encoder.
 
-    With a `stride` above 1, at most one frame in that many is encoded, and stands for those around it.
+    With a `stride` above 1, at most one frame in that many is encoded, in int8 on a CPU, and stands for those
+    around it.
     """
     check_file(path := Path(path))
     source = file_digest(path)
@@ -111,7 +112,7 @@ def video_tracks(
         except InputError as error:
             return error
 
-    embed = encoder.image_stream()
+    embed = encoder.image_stream(stride > 1)
     started: collections.deque[tuple[Path, str, _ReadAhead]] = collections.deque()
     try:
         for path, source in videos:

@@ -78,7 +78,7 @@ def test_sparse_rows_keep_the_cuts_and_skip_still_frames(colours, monkeypatch, s
     stretches, encoded = (("red", 3.5), ("blue", seconds), ("green", 3)), []
     embed = SiglipEncoder(colours).image_stream()
     monkeypatch.setattr(
-        SiglipEncoder, "image_stream", lambda _: lambda frames: embed(encoded.append(f) or f for f in frames)
+        SiglipEncoder, "image_stream", lambda *_: lambda frames: embed(encoded.append(f) or f for f in frames)
     )
     video = video_features(write_colours(Path("v.mp4"), *stretches, fps=2), SiglipEncoder(colours), stride=4)
     np.testing.assert_array_equal(video.features, colour_rows(*stretches))

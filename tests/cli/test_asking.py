@@ -51,7 +51,7 @@ def test_ground(tcjax, monkeypatch):
     assert not yellow["present"]
     assert 0 <= yellow["start"] < yellow["end"] <= 19
 
-    monkeypatch.setattr(SiglipEncoder, "image_stream", lambda self: pytest.fail("it encoded the video again"))
+    monkeypatch.setattr(SiglipEncoder, "image_stream", lambda *_: pytest.fail("it encoded the video again"))
     table = tcjax("ground", VIDEO, "[bold]blue\x1b", "yellow", "--top", "1").out.splitlines()
     assert table[-2].split()[:3] == ["[bold]blue\\x1b", "0:12.0", "0:16.0"]
     assert "seems absent" in table[-1]
@@ -269,7 +269,7 @@ def test_a_real_video_llm_goes_through_ground(tcjax, tiny_smolvlm):
     ],
 )
 def test_bad_input_is_refused_before_any_encoding(tcjax, monkeypatch, words, message):
-    monkeypatch.setattr(SiglipEncoder, "image_stream", lambda self: pytest.fail("it began to encode"))
+    monkeypatch.setattr(SiglipEncoder, "image_stream", lambda *_: pytest.fail("it began to encode"))
     Path("half.mp4").write_bytes(Path(VIDEO).read_bytes()[:-200])
     with wave.open("sound.wav", "wb") as sound:
         sound.setparams((1, 2, 8000, 0, "NONE", ""))

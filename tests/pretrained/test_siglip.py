@@ -44,6 +44,13 @@ def test_a_vector_does_not_depend_on_its_batch(tiny_siglip):
         assert encode([]).shape == (0, encoder.width)
 
 
+def test_int8_keeps_each_vector_close(tiny_siglip):
+    encoder = SiglipEncoder(tiny_siglip)
+    exact = encoder.encode_images(images())
+    quick = np.concatenate(list(encoder.image_stream(quick=True)(map(encoder.resize, images()))))
+    assert 1e-5 < np.linalg.norm(quick - exact, axis=1).max() < 0.05
+
+
 def test_many_sentences_are_compiled_to_the_same_vectors(tiny_siglip):
     encoder, sentences = SiglipEncoder(tiny_siglip), [f"cat {number}" for number in range(70)]
     np.testing.assert_allclose(

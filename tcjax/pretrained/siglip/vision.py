@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, UInt8
 
+from tcjax.pretrained.siglip import int8
 from tcjax.pretrained.siglip.config import TowerConfig, VisionConfig
 
 
@@ -17,6 +18,8 @@ class _Part(nn.Module):
 
     @nn.nowrap
     def dense(self, name: str, x: Float[Array, "*rows inputs"], width: int) -> Float[Array, "*rows width"]:
+        if "levels" in (params := self.get_variable("params", name, {})):
+            return int8.dense(params, x)
         return nn.Dense(width, dtype=self.dtype, name=name)(x)
 
     @nn.nowrap
