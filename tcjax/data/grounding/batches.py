@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tcjax.data.grounding.closed_set_sampling import Sampler
 from tcjax.data.grounding.config import DataConfig
 from tcjax.data.grounding.corpus import Corpus
+from tcjax.data.grounding.sampling import ClosedSetSampler
 from tcjax.errors import InputError
 from tcjax.runtime import training_package
 
@@ -47,7 +47,7 @@ def batches(
     An example depends only on the seed, its step and its row. So resuming needs no saved position, and the
     hosts' rows make up the same batch however many hosts there are, or worker processes.
     """
-    grain, sampler = training_package("grain"), sampler or Sampler(corpus, config)
+    grain, sampler = training_package("grain"), sampler or ClosedSetSampler(corpus, config)
     lengths = [min(timeline.clips, config.crop or timeline.clips) for timeline in corpus.timelines]
     buckets = bucket_lengths(lengths, config.buckets)
     homes = np.searchsorted(buckets, lengths)

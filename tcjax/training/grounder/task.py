@@ -10,7 +10,7 @@ import jax
 from tcjax.data.annotations import Annotations
 from tcjax.data.grounding.batches import batches
 from tcjax.data.grounding.corpus import Corpus, prepare_corpus
-from tcjax.data.grounding.grounder_sampling import GrounderSampler
+from tcjax.data.grounding.sampling import GrounderSampler
 from tcjax.data.grounding.splits import read_splits
 from tcjax.data.grounding.variants import make_variants
 from tcjax.data.paragraphs import paragraphs
