@@ -1,5 +1,7 @@
 """From a distribution over spans to those with the highest expected overlap. Time is in rows."""
 
+from typing import Any
+
 import numpy as np
 from jaxtyping import Float, Int
 
@@ -13,12 +15,28 @@ def ranked_spans(scores: SpanScores, count: int) -> tuple[Int[np.ndarray, "n 2"]
     spans, log_weights = scores.voters(anywhere, anywhere)
     overlaps, weights = iou(spans[:, None], spans), np.exp(log_weights)
     utility, chosen, values = _utility(overlaps), list[int](), list[float]()
-    while len(chosen) < count and (expected := utility @ weights).max() > 1e-9:
-        chosen.append(best := int(expected.argmax()))
-        values.append(expected[best])
-        weights = weights * (1 - utility[best])
+    explains = utility.copy()
+    for _ in range(count):
+        best, value, weights = next_answer(utility, weights, explains)
+        if value <= 1e-9:
+            break
+        chosen.append(best)
+        values.append(value)
         utility[overlaps[best] >= 0.7] = 0
     return spans[chosen], np.array(values)
+
+
+def next_answer(
+    utility: Float[Any, "answers truths"],
+    weights: Float[Any, " truths"],
+    explains: Float[Any, "answers truths"],
+) -> tuple[Int[Any, ""], Float[Any, ""], Float[Any, " truths"]]:
+    """Minimum Bayes risk, in NumPy or in JAX: the answer with the highest expected utility, and that utility.
+
+    The third result is what is left of each truth's weight, once the answer `explains` a share of it.
+    """
+    best = (expected := utility @ weights).argmax()
+    return best, expected[best], weights * (1 - explains[best])
 
 
 def expected_utility(voters: Voters) -> Float[np.ndarray, " spans"]:

@@ -25,28 +25,6 @@ def checked_rows(video: Video, width: int) -> Float[np.ndarray, "clips width"]:
     return rows
 
 
-def row_edges(video: Video) -> Float[np.ndarray, " edges"]:
-    """The times between rows. None lies past the end of the video."""
-    return np.minimum(np.arange(len(np.asarray(video.features)) + 1) * video.row_seconds, video.duration)
-
-
-def aligned(
-    video: Video,
-    spans: Float[np.ndarray, "steps 2"],
-    scores: Sequence[float] | np.ndarray,
-    relevance: Sequence[Float[np.ndarray, " rows"]],
-    chances: Float[np.ndarray, " steps"],
-) -> list[Grounding]:
-    """One moment for each step, from its span in rows. A step with an empty one does not happen."""
-    # Parts of a row are parts of the time that it covers, which for the last row may be less.
-    edges = row_edges(video)
-    seconds = np.interp(spans, np.arange(len(edges)), edges).tolist()
-    return [
-        Grounding([Moment(start, end, float(score))], curve, probability=float(chance * (end > start)))
-        for (start, end), score, curve, chance in zip(seconds, scores, relevance, chances, strict=True)
-    ]
-
-
 def sigmoid(log_odds: ArrayLike) -> np.ndarray:
     return np.exp(-np.logaddexp(0, np.negative(log_odds)))
 

@@ -1,19 +1,13 @@
 """What models tell the compiler: how to compile and call them, and how their activations are sharded."""
 
 import functools
-import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
-from jaxtyping import Array, ArrayLike, Shaped
+from jaxtyping import Array, Shaped
 
 MESH_AXES = ("data", "fsdp")
-
-_CALLS_PER_FETCH = 32  # bounds the results that wait on the device
-
-Call = tuple[Sequence[Any], Sequence[ArrayLike]]
-"""A label for each real row of a program's batch, and the program's results."""
 
 
 def jit_model(function: Callable[..., Any], *, effort: int = 1, **options: Any) -> Any:
@@ -28,15 +22,6 @@ def jit_model(function: Callable[..., Any], *, effort: int = 1, **options: Any) 
 def padded_length(length: int, least: int) -> int:
     """The next power of two. Finer sizes would cost more in compilations than they save in padding."""
     return max(least, 1 << (length - 1).bit_length())
-
-
-def each_row(calls: Iterable[Call]) -> Iterator[tuple[Any, ...]]:
-    """Each label with its row of the results. Many calls start before one fetch, so the device stays busy."""
-    calls = iter(calls)
-    while started := list(itertools.islice(calls, _CALLS_PER_FETCH)):
-        labels, results = zip(*started, strict=True)
-        for own, arrays in zip(labels, jax.device_get(results), strict=True):
-            yield from zip(own, *arrays, strict=False)  # the rows beyond the labels are padding
 
 
 def split_by_example(x: Shaped[Array, "batch ..."]) -> Shaped[Array, "batch ..."]:

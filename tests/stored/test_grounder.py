@@ -13,6 +13,8 @@ import pytest
 
 import tcjax
 from tcjax.cli import main
+from tcjax.models.grounder.predictor import span_table
+from tcjax.models.predictor import each_row
 from tcjax.timeline import EventQuestion, Span
 from tcjax.training.logs import read_log
 from tcjax.training.recipe import overridden, read_recipe
@@ -28,7 +30,7 @@ def unpacked(kind, folder):
 def test_it_gives_the_same_answers(kind, tmp_path):
     model, stored = tcjax.load(unpacked(kind, tmp_path)), np.load(tmp_path / "answers.npz")
     video, sentences = tcjax.Video("v", 96, stored["features"]), stored["sentences"].tolist()
-    tables = [reading.log_probs for reading in model.model._read(video, sentences)]
+    tables = [span_table(*own).table for own in each_row(model.model._calls(video, sentences, "spans"))]
     np.testing.assert_allclose(np.exp(tables), np.exp(stored["log_probs"]), atol=1e-4)
 
     found = model.ground(video, sentences)

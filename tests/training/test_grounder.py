@@ -17,7 +17,7 @@ from tcjax.data.features.encoder_names import encoder_name
 from tcjax.models.grounder.config import GrounderConfig
 from tcjax.models.grounder.embedding import Inputs
 from tcjax.models.grounder.model import Grounder
-from tcjax.models.grounder.predictor import Predictor
+from tcjax.models.grounder.predictor import GrounderPredictor
 from tcjax.models.words import WordEncoder
 from tcjax.timeline import Intervention, Video, iou
 from tcjax.training.grounder import fitting
@@ -206,7 +206,7 @@ def test_untrained_it_is_the_zero_shot_model(open_run):
     grounder, constants = Grounder(GrounderConfig(tokens=2, width=8), text.shared), {"towers": towers}
     params = grounder.initial_params(constants, text.width, jax.random.key(0))
     rows = np.eye(6, dtype=np.float32)[[1] * 9 + [2] * 6 + [3] * 15]
-    model = Predictor(grounder, {"params": params, "constants": constants}, text)
+    model = GrounderPredictor(grounder, {"params": params, "constants": constants}, text)
     there, absent = model.ground(Video("v", 30, rows), ["b", "e"])
     assert iou(there.moments[0].span, (9, 15)) > 0.8
     assert (there.present, absent.present) == (True, False)

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Float
 
+from tcjax.decoding.overlap import next_answer
 from tcjax.models.closed_set.config import GrounderConfig
 from tcjax.models.closed_set.prototypes import Expectation
 from tcjax.models.layers.clips import MASKED, pool, shift, span_iou, unit
@@ -115,13 +116,12 @@ def mbr_decode(
     mass, best = jax.lax.top_k(jax.nn.softmax(logits), min(_CANDIDATES, len(logits)))
     spans = spans[best]
     ious = span_iou(spans[:, None], spans[None, :])
-    eligible = mass > 0
+    utility, explains = ious * (mass[:, None] > 0), jnp.where(ious > _SUPPRESSION_IOU, 1, ious)
 
+    @jax.default_matmul_precision("highest")
     def next_span(mass: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
-        expected_iou = jnp.where(eligible, (ious * mass[None]).sum(-1), -1)
-        overlaps = ious[expected_iou.argmax()]
-        weights = mass * overlaps**_MERGE_POWER
-        merged = (weights[:, None] * spans).sum(0) / jnp.maximum(weights.sum(), 1e-30)
-        return jnp.where(overlaps > _SUPPRESSION_IOU, 0, mass * (1 - overlaps)), (merged, expected_iou.max())
+        best, expected_iou, left = next_answer(utility, mass, explains)
+        weights = mass * ious[best] ** _MERGE_POWER
+        return left, (weights @ spans / jnp.maximum(weights.sum(), 1e-30), expected_iou)
 
     return jax.lax.scan(next_span, mass, length=count)[1]

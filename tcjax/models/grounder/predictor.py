@@ -1,237 +1,183 @@
-"""A trained grounder behind the model protocol: text and seconds in, text and seconds out."""
+"""How the grounder answers: it scores every span, and `decoding` chooses among them."""
 
 import functools
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Array, Float
 
-from tcjax.data.grounding.example import Encoder, pad_rows
+from tcjax.data.grounding.example import Encoder, Rows
 from tcjax.decoding.candidates import candidate_lengths
 from tcjax.decoding.order import posteriors
 from tcjax.decoding.overlap import ranked_spans
 from tcjax.decoding.scores import SpanTable
+from tcjax.decoding.seconds import aligned, moments
 from tcjax.decoding.steps import listed_presence, ordered_spans
-from tcjax.models.answering import aligned, checked_rows, row_edges, sigmoid, verdicts
-from tcjax.models.compiling import Call, each_row, jit_model, padded_length
+from tcjax.models.answering import sigmoid, verdicts
+from tcjax.models.compiling import jit_model
 from tcjax.models.grounder.embedding import Inputs
 from tcjax.models.grounder.heads import SpanTerms
 from tcjax.models.grounder.model import Grounder
 from tcjax.models.grounder.paragraph import REACH, SKIP_COST, Placement
-from tcjax.timeline import (
-    Attention,
-    Grounding,
-    Intervention,
-    Moment,
-    OrderQuestion,
-    Question,
-    Span,
-    Verdict,
-    Video,
+from tcjax.models.predictor import (
+    MOMENTS,
+    SENTENCES_PER_CALL,
+    Call,
+    Predictor,
+    Results,
+    Wanted,
+    block,
+    each_row,
 )
+from tcjax.timeline import Grounding, Intervention, Question, Span, Verdict, Video
 
-_MOMENTS = 10
-_SENTENCES_PER_CALL, _STEPS_PER_CALL, _LEAST_CLIPS = 4, 16, 64
+_STEPS_PER_CALL = 16
+_KEPT_ROWS = 1 << 22  # over all steps, at 20 bytes each. Beyond it, `align` runs the network again instead
 _LEAST_ODDS, _MOST_ODDS = -3.0, 6.0  # of a step's presence, as they add to the cost of leaving it out
 
-
-class _Reading(NamedTuple):
-    """What the model gives for one sentence, without the padding."""
-
-    video: Video
-    terms: SpanTerms
-    relevance: Float[np.ndarray, " clips"]
-    present: float
-    happens: float
-    attention: Float[np.ndarray, "layers heads tokens clips"] | None
-
-    @property
-    def log_probs(self) -> Float[np.ndarray, "lengths clips"]:
-        """Made anew each time, as the tables of many steps in a long video would not fit in memory."""
-        clips = len(self.relevance)
-        return np.asarray(_table(self.terms, clips))[: len(candidate_lengths(clips)), :clips]
+_FETCHED = {
+    "spans": ("terms", "relevance", "present"),
+    "relevance": ("relevance",),
+    "attention": ("attention", "words"),
+}
 
 
-class Predictor:
-    """Grounds, verifies and aligns any sentences in a video's features.
-
-    Videos go in whole. Lengths are padded to a few sizes, so compilations are few. Padding does not change
-    an answer, and nor do the other sentences of a call, except in `align`.
-    """
+class GrounderPredictor(Predictor):
+    """Blocks that are routed to the model's own answer show no attention, which would only repeat it."""
 
     def __init__(self, grounder: Grounder, variables: dict[str, Any], encoder: Encoder) -> None:
-        self._grounder, self._variables, self._encoder = grounder, variables, encoder
-        self._width = len(variables["constants"]["towers"]["clip_mean"])
-        self._layers = grounder.config.depth * (1 if grounder.config.routes_alone else 2)
-
-    def ground(self, video: Video, sentences: Sequence[str]) -> list[Grounding]:
-        """Up to ten ranked spans for each sentence, and for each row the probability that it shows it."""
-        return [_grounding(reading) for reading in self._read(video, sentences)]
-
-    def ground_across_videos(self, asked: Iterable[tuple[Video, str]]) -> list[Grounding]:
-        """`ground` for one sentence in each of many videos, without waiting for the device after each."""
-        calls = (call for video, sentence in asked for call in self._calls(video, [sentence]))
-        return [_grounding(reading) for reading in _readings(calls)]
+        config, width = grounder.config, len(variables["constants"]["towers"]["clip_mean"])
+        super().__init__(encoder, width, (config.depth * (1 if config.routes_alone else 2), config.heads))
+        self._grounder, self._variables = grounder, variables
 
     def verify(self, video: Video, questions: Sequence[Question]) -> list[Verdict]:
-        """Routes each question to its span. A negation flips the answer, and an order is two groundings."""
+        """Routes each question to its span."""
         return verdicts(video, questions, self._happens, self.ground)
 
-    def relevance(self, video: Video, sentences: Sequence[str]) -> Float[np.ndarray, "sentences rows"]:
-        """The curves that `ground` gives."""
-        curves = [sigmoid(reading.relevance) for reading in self._read(video, sentences)]
-        return np.array(curves, np.float32).reshape(len(curves), len(np.asarray(video.features)))
-
     def align(self, video: Video, steps: Sequence[str]) -> list[Grounding]:
-        """One span for each step, in order, with background between them. A skipped step is not `present`."""
-        if not (readings := list(self._read(video, steps, proposals=True))):
+        """The unrouted blocks propose, soft-DTW places the steps, and the routed blocks look again."""
+        if not (tokens := self._encode(steps)):
             return []
-        skip = np.full(len(steps), SKIP_COST)
-        placed = [
-            (step.voters.spans[step.voters.log_weights.argmax()], step.coverage)
-            for step in posteriors(lambda step: SpanTable(readings[step].log_probs), skip)
-        ]
-        readings.clear()
-        readings += self._read(video, steps, placed=placed)
-        skip += np.clip([reading.present for reading in readings], _LEAST_ODDS, _MOST_ODDS)
-        spans, scores = ordered_spans(lambda step: SpanTable(readings[step].log_probs), skip)
-        chances = listed_presence(np.array([reading.happens for reading in readings]))
-        return aligned(video, spans, scores, [sigmoid(reading.relevance) for reading in readings], chances)
+        run, rows, skip = self._runner(video), len(np.asarray(video.features)), np.full(len(steps), SKIP_COST)
+        segments, coverage = _placement(
+            video, lambda start, stop: run(tokens[start:stop], proposals=True), skip
+        )
 
-    def check_sentences(self, sentences: Sequence[str]) -> None:
-        self._encoder.tokenize(sentences)
+        def refine(start: int, stop: int) -> Results:
+            """A step needs its neighbours in the same call, so the calls overlap."""
+            near = slice(max(start - REACH, 0), stop + REACH)
+            results = run(tokens[near], placed=(segments[near], coverage[near]))
+            kept = jax.device_get({name: results[name] for name in (*_FETCHED["spans"], "happens")})
+            return jax.tree.map(lambda array: array[start - near.start :], kept)
 
-    def attend(self, video: Video, sentences: Sequence[str]) -> list[Attention]:
-        """Each block's attention from the sentence's tokens to the rows.
-
-        Blocks that are routed to the model's own answer are left out: they would only repeat it.
-        """
-        times = np.lib.stride_tricks.sliding_window_view(row_edges(video), 2)
-        return [
-            Attention(np.asarray(reading.attention)[: self._layers], times)
-            for reading in self._read(video, sentences, attention=True)
-        ]
-
-    def attend_order(self, video: Video, questions: Sequence[OrderQuestion]) -> list[list[Attention]]:
-        """An order is two groundings, so each event attends as it does alone."""
-        found = iter(self.attend(video, [event for q in questions for event in (q.first, q.second)]))
-        return [list(pair) for pair in zip(found, found, strict=True)]
-
-    def ground_redirected(
-        self, video: Video, sentences: Sequence[str], interventions: Sequence[Intervention]
-    ) -> list[Grounding]:
-        """`ground`, with one intervention for each sentence. It is for analysis, and never for scoring."""
-        if len(interventions) != len(sentences):
-            raise ValueError(f"got {len(interventions)} interventions for {len(sentences)} sentences")
-        wanted = (self._layers, self._grounder.config.heads), (len(np.asarray(video.features)),)
-        for change in interventions:
-            if (found := (np.shape(change.heads), np.shape(change.target))) != wanted:
-                raise ValueError(f"expected heads and a target of the shapes {wanted}, got {found}")
-        return [_grounding(r) for r in self._read(video, sentences, interventions=interventions)]
-
-    def _happens(self, video: Video, texts: Sequence[str], spans: Sequence[Span]) -> list[float]:
-        rows = len(checked_rows(video, self._width))
-        asked = np.reshape(spans, (-1, 2)) / video.row_seconds
-        asked = asked.clip([0, 0.5], [rows - 0.5, rows])
-        asked[:, 1] = np.maximum(asked[:, 1], asked[:, 0] + 0.25)  # an instant is asked of its own row
-        return [float(sigmoid(reading.happens)) for reading in self._read(video, texts, asked=asked)]
-
-    def _read(self, video: Video, texts: Sequence[str], **options: Any) -> Iterator[_Reading]:
-        return _readings(self._calls(video, texts, **options))
+        found = _by_step(refine, _STEPS_PER_CALL - 2 * REACH, rows)
+        relevance, odds = np.empty((len(steps), rows), np.float32), np.empty(len(steps))
+        for step, results in enumerate(map(found, range(len(steps)))):
+            relevance[step], odds[step] = results["relevance"][:rows], results["happens"]
+            skip[step] += np.clip(results["present"], _LEAST_ODDS, _MOST_ODDS)
+        spans, scores = ordered_spans(lambda step: span_table(video, found(step)), skip)
+        return aligned(video, spans, scores, list(relevance), listed_presence(odds))
 
     def _calls(
-        self,
-        video: Video,
-        texts: Sequence[str],
-        *,
-        asked: Any = (),
-        placed: Sequence[tuple[np.ndarray, np.ndarray]] = (),
-        interventions: Sequence[Intervention] = (),
-        proposals: bool = False,
-        attention: bool = False,
+        self, video: Video, sentences: Sequence[str], wanted: Wanted, changes: Sequence[Intervention] = ()
     ) -> Iterator[Call]:
-        """
-        Args:
-            placed: For the steps of a paragraph, each one's segment and coverage.
-            proposals: Give the spans of the unrouted blocks.
-        """
-        if isinstance(texts, str):
-            raise TypeError("pass a list of sentences, not one string")
-        rows, tokens = checked_rows(video, self._width), self._encoder.encode(texts)
-        (features,), (mask,) = pad_rows([rows], 1, padded_length(clips := len(rows), _LEAST_CLIPS))
-        seen = jax.device_put((features, mask, np.array([0, clips], np.float32)))
-        # A step needs its neighbours in the same call, so a paragraph's calls overlap.
-        size, reach = (_STEPS_PER_CALL, REACH) if placed else (_SENTENCES_PER_CALL, 0)
+        run, tokens = self._runner(video), self._encode(sentences)
+        for own in _slices(len(tokens)):
+            results = run(tokens[own], changes=changes[own])
+            yield video, len(tokens[own]), {name: results[name] for name in _FETCHED[wanted]}
 
-        def block(values: Sequence[Any], first: int, *shape: int) -> np.ndarray:
-            padded = np.zeros((size, *shape), np.float32)
-            for row, value in zip(padded, values[first : first + size], strict=False):
-                row[: len(value)] = value
-            return padded
+    def _grounding(self, video: Video, results: Results) -> Grounding:
+        table = span_table(video, results)
+        return Grounding(
+            moments(video, *ranked_spans(table, MOMENTS)),
+            results["relevance"][: table.rows],
+            probability=float(sigmoid(results["present"])),
+        )
 
-        config = self._grounder.config
-        shares = [change.alpha * np.asarray(change.heads) for change in interventions]
-        targets = [change.target for change in interventions]
-        segments, coverage = zip(*placed, strict=True) if placed else ((), ())
-        for start in range(0, len(texts), size - 2 * reach):
-            first, stop = max(start - reach, 0), min(start + size - 2 * reach, len(texts))
-            ordered = np.int32(min(len(placed[first:]), size))
-            inputs = Inputs._make(
-                [*seen, block(tokens, first, *tokens[0].shape), block(asked, first, 2), ordered]
-            )
-            placement = Placement._make([block(segments, first, 2), block(coverage, first, len(mask))])
-            redirect = shares and (
-                block(shares, first, 2 * config.depth, config.heads),
-                block(targets, first, len(mask)),
-            )
-            out = _run(self._grounder)(self._variables, inputs, placement, redirect)
-            spans = out["proposed" if proposals else "found"]
-            results = [
-                *spans,
-                out["present"],
-                out["happens"],
-                *([out["attention"], out["words"]] * attention),
-            ]
-            yield [None] * (start - first) + [video] * (stop - start), results
+    def _happens(self, video: Video, texts: Sequence[str], spans: Sequence[Span]) -> list[float]:
+        run, tokens, rows = self._runner(video), self._encode(texts), len(np.asarray(video.features))
+        asked = (np.reshape(spans, (-1, 2)) / video.row_seconds).clip([0, 0.5], [rows - 0.5, rows])
+        asked[:, 1] = np.maximum(asked[:, 1], asked[:, 0] + 0.25)  # an instant is asked of its own row
+        calls = (
+            (video, len(tokens[own]), {"happens": run(tokens[own], asked=asked[own])["happens"]})
+            for own in _slices(len(tokens))
+        )
+        return [float(sigmoid(results["happens"])) for _, results in each_row(calls)]
 
+    def _runner(self, video: Video) -> Callable[..., Results]:
+        """What starts one call about this video. For a paragraph, `placed` has its segments and coverage."""
+        features, mask = self._padded(video)
+        seen, clips = jax.device_put((features, mask, np.array([0, mask.sum()], np.float32))), len(mask)
 
-def _readings(calls: Iterable[Call]) -> Iterator[_Reading]:
-    for video, *results in each_row(calls):
-        if video is not None:
-            clips, count = len(video.features), len(SpanTerms._fields)
-            curve, present, happens, *heads = results[count:]
-            attention = heads[0][:, :, heads[1], :clips] if heads else None
-            yield _Reading(video, SpanTerms(*results[:count]), curve[:clips], present, happens, attention)
+        def run(
+            tokens: Sequence[Rows],
+            asked: Any = (),
+            placed: tuple[Sequence[np.ndarray], Sequence[np.ndarray]] = ((), ()),
+            changes: Sequence[Intervention] = (),
+            proposals: bool = False,
+        ) -> Results:
+            (segments, coverage), layers = placed, 2 * self._grounder.config.depth
+            size = _STEPS_PER_CALL if segments else SENTENCES_PER_CALL
+            texts = block(tokens, size, *tokens[0].shape), block(asked, size, 2), np.int32(len(segments))
+            placement = Placement._make([block(segments, size, 2), block(coverage, size, clips)])
+            redirect = self._redirection(changes, layers, clips) if changes else None
+            program = _program(self._grounder, proposals)
+            return program(self._variables, Inputs._make([*seen, *texts]), placement, redirect)
+
+        return run
 
 
-def _grounding(reading: _Reading) -> Grounding:
-    spans, scores = ranked_spans(SpanTable(reading.log_probs), _MOMENTS)
-    seconds = row_edges(reading.video)[spans].tolist()
-    moments = [
-        Moment(start, end, score) for (start, end), score in zip(seconds, scores.tolist(), strict=True)
-    ]
-    return Grounding(
-        [moment for moment in moments if moment.end > moment.start],  # a row may lie past the video's end
-        sigmoid(reading.relevance),
-        probability=float(sigmoid(reading.present)),
-    )
+def span_table(video: Video, results: Results) -> SpanTable:
+    """One sentence's. It is made anew each time, as those of many steps would not fit in memory."""
+    rows = len(np.asarray(video.features))
+    return SpanTable(np.asarray(_log_probs(results["terms"], rows))[: len(candidate_lengths(rows)), :rows])
+
+
+def _placement(
+    video: Video, propose: Callable[[int, int], Results], skip: Float[np.ndarray, " steps"]
+) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """Each step's segment and coverage, as `paragraph.place` gives them for a paragraph of one call."""
+    proposed = _by_step(propose, SENTENCES_PER_CALL, len(np.asarray(video.features)))
+    segments, coverage = [], []
+    for own in posteriors(lambda step: span_table(video, proposed(step)), skip):
+        segments.append(own.voters.spans[own.voters.log_weights.argmax()].copy())
+        coverage.append(own.coverage)
+    return segments, coverage
+
+
+def _slices(sentences: int) -> list[slice]:
+    return [slice(start, start + SENTENCES_PER_CALL) for start in range(0, sentences, SENTENCES_PER_CALL)]
+
+
+def _by_step(call: Callable[[int, int], Results], steps: int, rows: int) -> Callable[[int], Results]:
+    """A step's results, from a `call` that gives those of a range of `steps`. The latest calls are kept."""
+
+    @functools.lru_cache(max(1, _KEPT_ROWS // (steps * rows)))
+    def fetched(start: int) -> Results:
+        return jax.device_get(call(start, start + steps))
+
+    return lambda step: jax.tree.map(operator.itemgetter(step % steps), fetched(step - step % steps))
 
 
 @functools.cache
-def _run(grounder: Grounder) -> Any:
-    def run(variables: dict[str, Any], inputs: Inputs, placement: Placement, redirect: Any) -> dict[str, Any]:
-        def edit(layer: int, weights: jax.Array) -> jax.Array:
+def _program(grounder: Grounder, proposals: bool) -> Any:
+    """With `proposals` it returns only those, and the compiler leaves out all that comes after them."""
+
+    def run(variables: dict[str, Any], inputs: Inputs, placement: Placement, redirect: Any) -> Results:
+        def edit(layer: int, weights: Float[Array, "n heads k t"]) -> Float[Array, "n heads k t"]:
             share, target = redirect
             aimed = weights.sum(-1, keepdims=True) * target[:, None, None]
             return weights + share[:, layer, :, None, None] * (aimed - weights)
 
         out: Any = grounder.apply(variables, inputs, placement, edit=edit if redirect else None)
-        stages = {
-            name: (*getattr(out, name).terms, getattr(out, name).relevance) for name in ("proposed", "found")
-        }
-        return stages | {
+        if proposals:
+            return {"terms": out.proposed.terms}
+        return {
+            "terms": out.found.terms,
+            "relevance": jax.nn.sigmoid(out.found.relevance),
             "present": out.present,
             "happens": out.happens,
             "attention": out.attention,
@@ -242,5 +188,5 @@ def _run(grounder: Grounder) -> Any:
 
 
 @jax.jit
-def _table(terms: SpanTerms, clips: jax.Array) -> jax.Array:
+def _log_probs(terms: SpanTerms, clips: Array) -> Float[Array, "lengths t"]:
     return jax.tree.map(lambda term: term[None], terms).log_probs(clips)[0]

@@ -8,8 +8,9 @@ import numpy as np
 from jaxtyping import Float
 
 from tcjax.data.features.encoder_names import same_encoder
+from tcjax.decoding.seconds import aligned, row_edges
 from tcjax.decoding.steps import listed_presence, rows_of, spans_by_gains
-from tcjax.models.answering import aligned, checked_rows, row_edges, sigmoid, verdicts
+from tcjax.models.answering import checked_rows, sigmoid, verdicts
 from tcjax.models.zero_shot.evidence import Frames, step_gains
 from tcjax.models.zero_shot.scenes import ranked_spans, scene_edges
 from tcjax.models.zero_shot.text_directions import TextDirections

@@ -8,7 +8,7 @@ from tcjax.data.grounding import splits
 from tcjax.data.grounding.config import DataConfig
 from tcjax.models.closed_set.config import GrounderConfig
 from tcjax.models.closed_set.grounder import Grounder
-from tcjax.models.closed_set.predictor import Predictor
+from tcjax.models.closed_set.predictor import ClosedSetPredictor
 from tcjax.models.closed_set.word_check import WordCheck
 from tcjax.training.closed_set.objective import LossConfig
 from tcjax.training.tasks import DATA_FILES, EvaluationData, Recipe, StoredRun
@@ -28,11 +28,11 @@ class ClosedSetRecipe(Recipe):
     model: GrounderConfig = dataclasses.field(default_factory=GrounderConfig)
     loss: LossConfig = dataclasses.field(default_factory=LossConfig)
 
-    def load(self, run: StoredRun) -> Predictor:
+    def load(self, run: StoredRun) -> ClosedSetPredictor:
         variables, encoder = jax.device_put(run.variables), stored_encoder(self.model.text_encoder, run)
         references = len(variables["constants"]["sentence_tower"]["references"])
         words = WordCheck.load(run.folder(WORD_CHECK), references, encoder) if self.model.word_check else None
-        return Predictor(Grounder(self.model), variables, encoder, words)
+        return ClosedSetPredictor(Grounder(self.model), variables, encoder, words)
 
     def evaluation_data(self) -> EvaluationData:
         return EvaluationData(splits.evaluation_file(self.data), splits.feature_paths(self.data))

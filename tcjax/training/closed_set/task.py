@@ -14,7 +14,7 @@ from tcjax.data.grounding.splits import read_splits
 from tcjax.data.grounding.variants import make_variants
 from tcjax.evaluation.validation import validation_scores
 from tcjax.models.closed_set.grounder import Grounder
-from tcjax.models.closed_set.predictor import Predictor
+from tcjax.models.closed_set.predictor import ClosedSetPredictor
 from tcjax.models.closed_set.word_check import WordCheck
 from tcjax.training import hosts
 from tcjax.training.checkpoints import finished_variables
@@ -55,7 +55,7 @@ def closed_set_task(recipe: ClosedSetRecipe, out: Path) -> Task:
 
     def validate(annotations: Annotations, variables: Variables) -> dict[str, float]:
         own = on_this_host({name: variables[name] for name in variables.keys() - frozen.keys()})
-        model = Predictor(grounder, own, encoder)
+        model = ClosedSetPredictor(grounder, own, encoder)
         return validation_scores(model, annotations, splits.features, hosts)
 
     size = recipe.train.batch_size

@@ -9,7 +9,7 @@ from tcjax.data.grounding import splits
 from tcjax.data.grounding.config import GrounderData
 from tcjax.models.grounder.config import GrounderConfig
 from tcjax.models.grounder.model import Grounder
-from tcjax.models.grounder.predictor import Predictor
+from tcjax.models.grounder.predictor import GrounderPredictor
 from tcjax.settings import check_range
 from tcjax.training.grounder.objective import LossConfig
 from tcjax.training.step import TrainConfig
@@ -59,10 +59,10 @@ class GrounderRecipe(Recipe):
     loss: LossConfig = dataclasses.field(default_factory=LossConfig)
     train: GrounderTraining = dataclasses.field(default_factory=GrounderTraining)
 
-    def load(self, run: StoredRun) -> Predictor:
+    def load(self, run: StoredRun) -> GrounderPredictor:
         encoder = stored_encoder(self.model.text_encoder or "", run)
         text = text_side(encoder, self.model, run.feature_encoder)
-        return Predictor(Grounder(self.model, text.shared), jax.device_put(run.variables), text)
+        return GrounderPredictor(Grounder(self.model, text.shared), jax.device_put(run.variables), text)
 
     def evaluation_data(self) -> EvaluationData:
         return EvaluationData(splits.evaluation_file(self.data), splits.feature_paths(self.data))

@@ -16,7 +16,7 @@ from tcjax.data.grounding.variants import make_variants
 from tcjax.data.paragraphs import paragraphs
 from tcjax.evaluation.validation import validation_scores
 from tcjax.models.grounder.model import Grounder
-from tcjax.models.grounder.predictor import Predictor
+from tcjax.models.grounder.predictor import GrounderPredictor
 from tcjax.models.grounder.towers import Towers
 from tcjax.training import hosts
 from tcjax.training.checkpoints import finished_variables
@@ -78,7 +78,7 @@ def grounder_task(recipe: GrounderRecipe, out: Path) -> Task:
 
     def validate(annotations: Annotations, variables: Variables) -> dict[str, float]:
         own = on_this_host({name: variables[name] for name in ("params", "constants")})
-        return validation_scores(Predictor(grounder, own, text), annotations, splits.features, hosts)
+        return validation_scores(GrounderPredictor(grounder, own, text), annotations, splits.features, hosts)
 
     size, validation = recipe.train.batch_size, _timed(splits.validation, recipe)
     sampler = GrounderSampler(corpus, recipe.data)

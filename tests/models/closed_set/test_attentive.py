@@ -9,7 +9,7 @@ import pytest
 from tcjax.evaluation import analysis
 from tcjax.models.closed_set.attention import Redirection, TextToVideo
 from tcjax.models.closed_set.grounder import Grounder
-from tcjax.models.closed_set.predictor import Predictor
+from tcjax.models.closed_set.predictor import ClosedSetPredictor
 from tcjax.models.words import WordEncoder
 from tcjax.timeline import AttentiveModel, Intervention, OrderQuestion, Video
 from tcjax.training.run import Run
@@ -26,7 +26,9 @@ def model(request):
     variables = jax.tree.map(np.array, run.variables)
     layer = variables["params"]["fusion"]["TextToVideo_0"]
     layer["query"], layer["prior_gain"] = jax.tree.map(np.zeros_like, layer["query"]), layer["prior_gain"] + 2
-    return Predictor(Grounder(run.recipe.model), variables, WordEncoder.load(run.folder("text_encoder")))
+    return ClosedSetPredictor(
+        Grounder(run.recipe.model), variables, WordEncoder.load(run.folder("text_encoder"))
+    )
 
 
 @pytest.fixture(scope="module")

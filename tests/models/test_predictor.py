@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 import tcjax
+from tcjax.models.grounder import predictor
 from tcjax.timeline import EventQuestion, Model, OrderQuestion, Span, SubQuestion, Video, iou
 
 LAMPS = {"red": Span(10, 26), "green": Span(40, 50), "blue": Span(70, 90)}
@@ -39,7 +40,8 @@ def test_the_relevance_alone_is_that_of_the_groundings(model, video):
 def test_an_answer_ignores_the_batch_and_the_padding(model, video, monkeypatch):
     (alone,) = model.ground(video, SENTENCES[:1])
     among_seven = model.ground(video, [*["a much longer sentence about a green lamp"] * 6, SENTENCES[0]])[-1]
-    monkeypatch.setattr(f"{type(model.model).__module__}.padded_length", lambda length, least: 203)
+    for module in ("predictor", "closed_set.predictor"):
+        monkeypatch.setattr(f"tcjax.models.{module}.padded_length", lambda length, least: 203)
     (padded,) = model.ground(video, SENTENCES[:1])
     for other in (among_seven, padded):
         np.testing.assert_allclose(other.moments[:3], alone.moments[:3], atol=1e-3)
@@ -139,3 +141,28 @@ def test_the_grounder_finds_a_long_event_that_fills_its_video_whole(open_run, la
     video = Video("full", 2 * rows, lamp_features(rows, {"red": (0, 2 * rows)}))
     (found,) = tcjax.load(open_run).ground(video, SENTENCES[:1])
     assert iou(found.moments[0].span, (0, 2 * rows)) > 0.8
+
+
+def test_steps_that_do_not_fit_in_memory_get_the_same_places(open_run, video, monkeypatch):
+    model, steps = tcjax.load(open_run), SENTENCES * 9
+    expected = model.align(video, steps)
+    monkeypatch.setattr(predictor, "_KEPT_ROWS", 1)
+    assert [step.moments for step in model.align(video, steps)] == [step.moments for step in expected]
+
+
+def test_the_proposals_for_an_alignment_skip_the_routed_blocks(open_run, video, monkeypatch):
+    program, work = predictor._program, {}
+
+    def measured(grounder, proposals):
+        def run(*arguments):
+            work.setdefault(
+                proposals, program(grounder, proposals).lower(*arguments).cost_analysis()["flops"]
+            )
+            return program(grounder, proposals)(*arguments)
+
+        return run
+
+    monkeypatch.setattr(predictor, "_program", measured)
+    (model := tcjax.load(open_run)).ground(video, SENTENCES)
+    model.align(video, SENTENCES)
+    assert work[True] < 0.6 * work[False]
