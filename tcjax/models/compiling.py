@@ -1,7 +1,8 @@
-"""What models tell the compiler: how to compile and call them, and how their activations are sharded."""
+"""What models tell the compiler: how to compile and call them, their precision and their sharding."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -17,6 +18,16 @@ def jit_model(function: Callable[..., Any], *, effort: int = 1, **options: Any) 
         effort: LLVM's level of optimisation. 0 suits what runs once, and small networks gain nothing past 1.
     """
     return jax.jit(function, compiler_options=_compiler_options(effort), **options)
+
+
+@contextlib.contextmanager
+def full_precision(wanted: bool = True) -> Iterator[None]:
+    """Products of float32 keep all its digits. By default a GPU rounds them to TF32, and a TPU to bfloat16.
+
+    That would move times and sums of probabilities by whole clips. It also serves as a decorator.
+    """
+    with jax.default_matmul_precision("highest" if wanted else "default"):
+        yield
 
 
 def padded_length(length: int, least: int) -> int:

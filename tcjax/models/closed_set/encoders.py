@@ -100,7 +100,7 @@ class SentenceTower(nn.Module):
         pooled = unit(masked_mean(tokens, mask))
         reference = None
         if not self.config.own_reference:
-            cosines = jnp.matmul(pooled, self.references.T, precision="highest")
+            cosines = pooled @ self.references.T
             is_reference = cosines.max(-1, keepdims=True) > SAME_SENTENCE
             reference = is_reference * self.embed_references()[cosines.argmax(-1)]
         if train and self.config.text_noise:
@@ -113,8 +113,6 @@ class SentenceTower(nn.Module):
         return self._embed(self.references)
 
     def _embed(self, pooled: Float[Array, "sentences token_width"]) -> Float[Array, "sentences embedding"]:
-        weights = jax.nn.softmax(
-            _MEMORY_SHARPNESS * jnp.matmul(pooled, self.references.T, precision="highest")
-        )
+        weights = jax.nn.softmax(_MEMORY_SHARPNESS * (pooled @ self.references.T))
         x = self.sentence_projection(pooled * pooled.shape[-1] ** 0.5)
         return unit(x + self.mlp(x) + _MEMORY_GAIN * weights @ self.memory)

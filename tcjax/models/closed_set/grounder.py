@@ -19,7 +19,7 @@ from tcjax.models.closed_set.prototypes import Prototypes
 from tcjax.models.closed_set.relevance import SHARPNESS, Clips
 from tcjax.models.closed_set.span_head import Proposals, SpanHead
 from tcjax.models.closed_set.span_reader import Reading, SpanReader
-from tcjax.models.compiling import jit_model
+from tcjax.models.compiling import full_precision, jit_model
 from tcjax.models.layers.clips import MASKED, overlap, pool
 from tcjax.models.layers.context import Context
 
@@ -41,6 +41,7 @@ class Grounder(nn.Module):
         self.span_head = SpanHead(config)
         self.span_reader = SpanReader(config)
 
+    @full_precision()
     def encode_text(
         self,
         tokens: Float[Array, "sentences tokens token_width"],
@@ -54,6 +55,7 @@ class Grounder(nn.Module):
         expectation = self.prototypes.expect(tokens, mask, self.sentence_tower.references)
         return dataclasses.replace(text, expectation=expectation)
 
+    @full_precision()
     def encode_video(
         self, features: Float[Array, "clips features"], mask: Bool[Array, " clips"], *, train: bool = False
     ) -> Clips:
@@ -74,6 +76,7 @@ class Grounder(nn.Module):
         noisy = text.embeddings + self.config.curve_noise / SHARPNESS * noise
         return dataclasses.replace(text, embeddings=noisy)
 
+    @full_precision()
     def propose(
         self, clips: Clips, text: Text, *, train: bool = False, redirect: Redirection | None = None
     ) -> tuple[Proposals, Float[Array, "sentences heads tokens keys"]]:
@@ -81,11 +84,13 @@ class Grounder(nn.Module):
         fused, attention = self.fusion(clips, text, train=train, redirect=redirect)
         return self.span_head(fused, clips.features, clips.mask, text.expectation), attention
 
+    @full_precision()
     def read(self, clips: Clips, text: Text, spans: Float[Array, "sentences 2"]) -> Reading:
         """Verifies each sentence within its span, and refines the span."""
         curves, spans = clips.curves(text), clips.within(spans)
         return self.span_reader(curves, clips.embeddings, clips.features, clips.mask, text, spans)
 
+    @full_precision()
     def recognise(self, clips: Clips, spans: Float[Array, "spans 2"]) -> Float[Array, "spans references"]:
         """The mean probability of each reference sentence over each span."""
         references = self.sentence_tower.references[:, None]

@@ -85,9 +85,7 @@ class Prototypes(nn.Module):
     def _regress(
         self, pooled: Float[Array, "sentences width"], references: Float[Array, "references width"]
     ) -> Expectation:
-        # The regression's weights nearly cancel, so they magnify any rounding.
-        with jax.default_matmul_precision("highest"):
-            fitted = jnp.exp(KERNEL_SHARPNESS * (pooled @ references.T - 1)) @ self.regression
+        fitted = jnp.exp(KERNEL_SHARPNESS * (pooled @ references.T - 1)) @ self.regression
         centre, (log_length, place) = fitted[:, :-2], fitted[:, -2:].T
         likelihood_gain, cosine_gain = jnp.array(_INITIAL_GAINS) * jnp.exp(_STEP_SCALE * self.calibration[:2])
         parts = [likelihood_gain * centre, -likelihood_gain * jnp.square(centre).sum(-1, keepdims=True) / 2]

@@ -7,6 +7,7 @@ from jaxtyping import Array, Bool, Float
 
 from tcjax.models.closed_set.encoders import Text
 from tcjax.models.closed_set.prototypes import word_curves
+from tcjax.models.compiling import full_precision
 from tcjax.models.layers.context import Context
 
 SHARPNESS = 12.0  # the inverse temperature of cosines
@@ -34,6 +35,7 @@ class Clips:
     fitted: Float[Array, "clips width"] | None = None
     share: float = struct.field(pytree_node=False, default=0.0)
 
+    @full_precision()
     def logits(self, text: Text) -> list[Float[Array, "sentences clips"]]:
         """The relevance by the towers, and by the prototypes if there are any."""
         learned = SHARPNESS * text.embeddings @ self.embeddings.T - self.log_normaliser[None]

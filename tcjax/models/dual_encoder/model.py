@@ -12,6 +12,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from tcjax.data.grounding.example import Encoder
 from tcjax.models.closed_set.attention import Mlp
+from tcjax.models.compiling import full_precision
 from tcjax.models.layers.clips import unit
 from tcjax.settings import check_range
 
@@ -60,6 +61,7 @@ class DualEncoder(nn.Module):
     def setup(self) -> None:
         self.video, self.text = _Tower(self.config.width), _Tower(self.config.width)
 
+    @full_precision()
     def __call__(
         self,
         clips: Float[ArrayLike, "*videos features"],

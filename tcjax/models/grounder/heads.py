@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 from tcjax.decoding.candidates import candidate_lengths, candidates
 from tcjax.models.grounder.towers import Match
 from tcjax.models.layers.clips import MASKED, masked_mean, overlap, span_iou
+from tcjax.ops.extremes import largest
 
 _GAIN = 3.0  # on the heads' outputs, so that a short run can make them confident
 
@@ -93,7 +94,7 @@ class SpanHead(nn.Module):
         outputs = _GAIN * nn.Dense(5, kernel_init=nn.initializers.zeros)(stream.astype(jnp.float32))
         start, end, summed, averaged, relevance = jnp.unstack(outputs, axis=-1)
         # Untrained, a span gains by each clip that is nearer to the peak than to the mean.
-        peak = match.relevance.max(-1, where=mask[None], initial=MASKED, keepdims=True)
+        peak = largest(match.relevance, where=mask[None], least=MASKED)[:, None]
         above = match.relevance - (peak + masked_mean(match.relevance.T, mask)[:, None]) / 2
 
         log_lengths = jnp.tile(jnp.log(candidate_lengths(clips).astype("f")), (count, 1))
@@ -122,7 +123,7 @@ class YesNoHead(nn.Module):
         inside = overlap(spans, clips) * mask[None]
         agreement = span_iou(spans[:, None, None], jnp.asarray(candidates(clips), jnp.float32)[None])
         chance = jax.lax.stop_gradient((jnp.exp(found.log_probs) * agreement).sum((1, 2)))
-        peaks = match.similarities.max(1, where=inside[..., None] > 0, initial=-10)
+        peaks = largest(match.similarities, 1, where=inside[..., None] > 0, least=-10)
         return Readout(1)(
             masked_mean(stream, inside),
             tokens,

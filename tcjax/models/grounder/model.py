@@ -8,13 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from tcjax.models.compiling import jit_model
+from tcjax.models.compiling import full_precision, jit_model
 from tcjax.models.grounder.blocks import Blocks, Edit
 from tcjax.models.grounder.config import GrounderConfig
 from tcjax.models.grounder.embedding import Embedding, Inputs
 from tcjax.models.grounder.heads import SpanHead, Spans, YesNoHead, likeliest
 from tcjax.models.grounder.paragraph import Paragraph, Placement, coverage_cues, place
 from tcjax.models.grounder.towers import Match, Towers
+from tcjax.ops.extremes import largest
 
 # The zero-shot model's log-odds of presence for its best clip, in a video of a few scenes.
 _PRESENCE_SLOPE, _PRESENCE_OFFSET = 0.53, -4.5
@@ -46,6 +47,7 @@ class Grounder(nn.Module):
     shared: float = 0.0
 
     @nn.compact
+    @full_precision()
     def __call__(
         self,
         inputs: Inputs,
@@ -65,7 +67,8 @@ class Grounder(nn.Module):
         streams = Embedding(config, name="embedding")(inputs, match, train)
 
         # Each sentence on its own: its words read the clips, and the clips read its words.
-        streams, early = Blocks(config, 0, name="unrouted")(streams, mask, train, edit)
+        with full_precision(not train):  # training can bear rounding in the blocks, where its time goes
+            streams, early = Blocks(config, 0, name="unrouted")(streams, mask, train, edit)
         proposed = SpanHead(name="proposals")(streams.clips, mask, match, total)
         best = likeliest(proposed.log_probs)
         present = YesNoHead(name="presence")(streams.clips, streams.summary(), mask, match, proposed, best)
@@ -89,7 +92,8 @@ class Grounder(nn.Module):
             streams = streams._replace(
                 clips=streams.clips + told(coverage_cues(placement.coverage, inputs.ordered))
             )
-        streams, late = Blocks(config, config.depth, name="routed")(streams, mask, train, edit, routes)
+        with full_precision(not train):
+            streams, late = Blocks(config, config.depth, name="routed")(streams, mask, train, edit, routes)
         found = SpanHead(name="spans")(streams.clips, mask, match, total)
         happens = YesNoHead(name="verification")(
             streams.clips, streams.summary(), mask, match, proposed, segments
@@ -113,4 +117,4 @@ class Grounder(nn.Module):
 
 
 def _zero_shot_presence(match: Match, where: Bool[Array, "#n t"]) -> Float[Array, " n"]:
-    return _PRESENCE_SLOPE * match.similarities[..., -1].max(-1, where=where, initial=-10) + _PRESENCE_OFFSET
+    return _PRESENCE_SLOPE * largest(match.similarities[..., -1], where=where, least=-10) + _PRESENCE_OFFSET

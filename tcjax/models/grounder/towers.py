@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from tcjax.models.compiling import full_precision
 from tcjax.models.grounder.config import GrounderConfig
 from tcjax.models.layers.clips import MASKED, masked_mean, shift, unit
 
@@ -113,6 +114,7 @@ class Towers(nn.Module):
     shared: float
 
     @nn.compact
+    @full_precision()
     def __call__(
         self,
         features: Float[Array, "t features"],

@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from tcjax import ops
 from tcjax.errors import InputError
+from tcjax.models.compiling import full_precision
 from tcjax.models.dual_encoder.model import DualEncoder
 from tcjax.models.layers.clips import cells, overlap, unit
 from tcjax.settings import check_range
@@ -47,6 +48,7 @@ class AlignmentLossConfig:
             raise InputError("soft_dtw, bridge and info_nce are all 0, which leaves nothing to train on")
 
 
+@full_precision()
 def alignment_loss(
     model: DualEncoder, config: AlignmentLossConfig, variables: Variables, batch: Batch, key: Array
 ) -> tuple[Float[Array, ""], Metrics]:

@@ -16,6 +16,7 @@ from tcjax.models.closed_set.grounder import KEY_STRIDE, Grounder
 from tcjax.models.closed_set.relevance import Clips
 from tcjax.models.closed_set.span_head import STRIDES_PER_SPAN, Proposals
 from tcjax.models.closed_set.span_reader import Reading
+from tcjax.models.compiling import full_precision
 from tcjax.models.layers.clips import MASKED, cells, overlap, span_iou, unit
 from tcjax.training.terms import MethodSettings, Term, weighted_sum
 
@@ -51,6 +52,7 @@ class LossConfig(MethodSettings):
     """Attention sharpening in the text-to-video heads."""
 
 
+@full_precision()
 def grounder_loss(
     grounder: Grounder, config: LossConfig, variables: dict[str, Any], batch: Example, key: Array
 ) -> tuple[Float[Array, ""], dict[str, Float[Array, ""]]]:

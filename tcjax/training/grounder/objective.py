@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 from tcjax import ops
 from tcjax.data.grounding.example import GrounderExample
 from tcjax.decoding.candidates import candidate_lengths, candidates
+from tcjax.models.compiling import full_precision
 from tcjax.models.grounder.embedding import Inputs
 from tcjax.models.grounder.heads import Spans
 from tcjax.models.grounder.model import Grounder, Outputs
@@ -52,6 +53,7 @@ class LossConfig(MethodSettings):
     """Attention sharpening in the text-to-video heads."""
 
 
+@full_precision()
 def grounder_loss(
     grounder: Grounder, config: LossConfig, variables: dict[str, Any], batch: GrounderExample, key: Array
 ) -> tuple[Float[Array, ""], dict[str, Float[Array, ""]]]:

@@ -23,7 +23,7 @@ from tcjax.data.grounding.example import pad_rows
 from tcjax.decoding.candidates import candidate_lengths
 from tcjax.errors import InputError
 from tcjax.io import files, storage
-from tcjax.models.compiling import jit_model, padded_length
+from tcjax.models.compiling import full_precision, jit_model, padded_length
 from tcjax.models.grounder.heads import within
 from tcjax.models.grounder.towers import Towers
 from tcjax.models.layers.clips import standard_scores
@@ -109,6 +109,7 @@ def _with_windows(corpus: Corpus, windows: dict[int, Any]) -> Corpus:
     return dataclasses.replace(corpus, timelines=timelines)
 
 
+@full_precision()
 def _placed(
     towers: Towers,
     fit: dict[str, Any],
