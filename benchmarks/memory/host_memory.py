@@ -1,8 +1,9 @@
-"""The resident memory of train.py on a data set, and on ten renamed copies of it. Linux only.
+"""How the start of `train.py` grows with the data: its time and its memory, on generated videos. Linux only.
 
-    python -m benchmarks.memory.host_memory COOKING
+    python -m benchmarks.memory.host_memory [--videos N ...] [--rows N] [--width N] [FLAG OF train.py ...]
 
-The model is small, so that memory which grows with the data or with the steps would stand out.
+Each size is started three times: with an empty cache, as a new run on that cache, and as a resume. A run is
+stopped once it has logged a few steps. Every video has three sentences of its own, of made-up words.
 """
 
 import argparse
@@ -15,55 +16,64 @@ import tempfile
 import time
 from pathlib import Path
 
-TRAIN = [sys.executable, str(Path(__file__).parents[2] / "train.py"), "cooking"]
-SMALL = ["--model.text-encoder", "words", "--model.width", "16", "--model.embedding-width", "16"]
-SMALL += ["--model.prototypes", "0", "--model.no-context", "--model.no-word-check"]
-SMALL += ["--data.buckets", "1", "--data.sentences-per-video", "3", "--data.held-out", "0"]
+import numpy as np
+
+TRAIN = [sys.executable, str(Path(__file__).parents[2] / "train.py"), "grounder"]
+FLAGS = ["--model.text-encoder", "words", "--train.log-every", "1", "--train.steps", "100000"]
+WORDS, SENTENCES, STEPS = 100, 3, 20
 
 
-def multiply(source: Path, root: Path, copies: int) -> int:
-    """Makes the data set, and returns its number of videos."""
+def generate(root: Path, videos: int, rows: int, width: int, sentences: int = SENTENCES) -> None:
+    """Noise at a row a second, with the mean of each sentence's words' vectors added to its span."""
     (root / "features").mkdir(parents=True)
-    entries = json.loads((source / "train.json").read_text())
-    names = {f"{video}_{copy}": video for video in entries for copy in range(copies)}
-    for name, video in names.items():
-        (root / "features" / f"{name}.npz").symlink_to(source.resolve() / "features" / f"{video}.npz")
-    (root / "train.json").write_text(json.dumps({name: entries[video] for name, video in names.items()}))
-    return len(names)
+    rng, entries, room = np.random.default_rng(0), {}, rows // sentences
+    meanings = rng.standard_normal((WORDS, width), np.float32)
+    for video in range(videos):
+        words, features = rng.integers(WORDS, size=(sentences, 6)), rng.random((rows, width), np.float32)
+        spans = room * np.arange(sentences)[:, None] + [0, room // 2] + rng.integers(room // 2, size=(1, 2))
+        for own, (start, end) in zip(words, spans, strict=True):
+            features[start:end] += meanings[own].mean(0)
+        np.save(root / "features" / f"v{video}", features.astype(np.float16))
+        texts = [" ".join(f"w{word}" for word in own) for own in words]
+        entries[f"v{video}"] = {"duration": rows, "timestamps": spans.tolist(), "sentences": texts}
+    (root / "train.json").write_text(json.dumps(entries))
 
 
-def watch(root: Path, steps: int) -> tuple[float, dict[int, float]]:
-    """The peak in MB, and the memory when each step was the last in the log. The cache starts empty."""
-    command = [*TRAIN, *SMALL, "--data.root", str(root), "--out", str(root / "run")]
-    command += ["--train.steps", str(steps), "--train.checkpoint-every", "20", "--train.log-every", "1"]
-    log, peak, by_step = root / "run" / "log.jsonl", 0.0, {}
+def start(root: Path, out: str, flags: list[str]) -> str:
+    """The seconds to the first new step, with the CPU's, and the peak memory a few steps later."""
+
+    def logged() -> int:
+        return log.read_text().count("\n") if log.exists() else 0
+
+    log, began = root / out / "log.jsonl", time.perf_counter()
+    command, before = [*TRAIN, *FLAGS, *flags, "--data.root", root, "--out", root / out], logged()
     with subprocess.Popen(command, env={**os.environ, "TCJAX_CACHE": str(root / "cache")}) as process:
-        while process.poll() is None:
-            status = Path(f"/proc/{process.pid}/status").read_text()
-            if sizes := re.findall(r"Vm(?:HWM|RSS):\s+(\d+)", status):
-                peak, now = (int(size) / 1e3 for size in sizes)
-                by_step.setdefault(log.read_text().count("\n") if log.exists() else 0, now)
-            time.sleep(0.2)
-    if process.returncode:
-        raise SystemExit(process.returncode)
-    return peak, by_step
+        marks = []
+        for steps in (1, STEPS):
+            while logged() < before + steps:
+                if process.poll() is not None:
+                    raise SystemExit(process.returncode)
+                time.sleep(0.1)
+            ticks = Path(f"/proc/{process.pid}/stat").read_text().split()[13:15]
+            marks.append((time.perf_counter() - began, sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")))
+        [peak] = re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+        process.terminate()
+    return f"{marks[0][0]:.0f} s ({marks[0][1]:.0f} s of CPU), {int(peak) / 1e3:,.0f} MB"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("data", type=Path, help="a folder with train.json and features/*.npz")
-    parser.add_argument("--steps", type=int, default=160)
-    options = parser.parse_args()
-    marks = [options.steps * quarter // 4 - 10 for quarter in range(1, 5)]
-    rows = []
-    for copies in (1, 10):
+    parser.add_argument("--videos", type=int, nargs="+", default=[10_000, 100_000], metavar="N")
+    parser.add_argument("--rows", type=int, default=64, metavar="N")
+    parser.add_argument("--width", type=int, default=256, metavar="N")
+    options, flags = parser.parse_known_args()
+    table = ["| Videos | Empty cache | New run | Resume |", "|--:" * 4 + "|"]
+    for videos in options.videos:
         with tempfile.TemporaryDirectory() as folder:
-            videos = multiply(options.data, Path(folder), copies)
-            peak, by_step = watch(Path(folder), options.steps)
-        sizes = [by_step[min(by_step, key=lambda step: abs(step - mark))] for mark in marks]
-        rows.append(f"| {videos} | {' | '.join(f'{size:,.0f}' for size in (*sizes, peak))} |")
-    print(f"| Videos | {' | '.join(f'MB at step {mark}' for mark in marks)} | Peak |\n{'|--:' * 6}|")
-    print("\n".join(rows))
+            generate(Path(folder), videos, options.rows, options.width)
+            cells = [start(Path(folder), out, flags) for out in ("first", "second", "second")]
+        table.append(f"| {videos:,} | {' | '.join(cells)} |")
+    print(*table, sep="\n")
 
 
 if __name__ == "__main__":

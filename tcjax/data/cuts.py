@@ -41,6 +41,12 @@ class _Cut:
     def fingerprint(self, video_ids: Iterable[str]) -> str:
         return self._source.fingerprint(self._files(video_ids))
 
+    def state(self, video_ids: Iterable[str]) -> str:
+        return digest(self._cuts, self._source.state(self._files(video_ids)))
+
+    def video_and_sets(self, video_id: str, duration: float | None) -> tuple[Video, list[Any]]:
+        return (video := self.video(video_id, duration)), [video.features]
+
     def video(self, video_id: str, duration: float | None = None) -> Video:
         if video_id not in self._cuts:
             return self._source.video(video_id, duration)

@@ -11,6 +11,7 @@ from tcjax.data.annotations import Annotations
 from tcjax.data.grounding.corpus import Corpus
 from tcjax.data.grounding.example import Encoder
 from tcjax.data.grounding.splits import Splits, absolute_paths
+from tcjax.data.grounding.survey import Survey
 from tcjax.io.digests import digest
 from tcjax.training.run import Run
 from tcjax.training.step import Variables
@@ -26,14 +27,12 @@ def describe_run(recipe: Any, out: Path, splits: Splits, corpus: Corpus, encoder
         return digest([(q.video, annotations.durations.get(q.video), q.sentence, q.windows) for q in queries])
 
     features, validation = splits.features, splits.validation
-    if validation:
-        for video in validation.by_video():
-            features.video(video, validation.durations.get(video))
+    survey = validation and Survey(features, validation.by_video(), validation.durations)
     inputs = {
         "training annotations": contents(splits.train),
         "training features": corpus.features_fingerprint,
         "validation data": digest(
-            validation and (contents(validation), features.fingerprint(validation.by_video()))
+            validation and survey and (contents(validation), survey.findings.fingerprint)
         ),
         "text encoder": encoder.fingerprint,
     }

@@ -12,6 +12,7 @@ from jaxtyping import Float
 from tcjax.data.features.encoder_names import JOIN, same_encoder
 from tcjax.data.features.files import FeatureSet, Track
 from tcjax.errors import InputError
+from tcjax.io import digests
 from tcjax.io.fields import at, quote, some
 from tcjax.timeline import Video
 
@@ -79,14 +80,21 @@ class Features:
         self.require(wanted)
         digest = hashlib.sha256()
         for video in wanted:
-            for source in self._sets:
-                rows = source.read(video).rows
-                digest.update(ascii((video, rows.shape)).encode())
-                digest.update(rows.data)
+            add_to_fingerprint(digest, video, [source.read(video).rows for source in self._sets])
         return digest.hexdigest()
+
+    def state(self, video_ids: Iterable[str]) -> str:
+        """A digest that changes whenever these videos' files do. It opens none of them."""
+        wanted = sorted(set(video_ids))
+        self.require(wanted)
+        return digests.digest(wanted, self.clip_seconds, [source.state(wanted) for source in self._sets])
 
     def video(self, video_id: str, duration: float | None = None) -> Video:
         """A video with its float32 features. With no duration, it has the recorded one, or its rows'."""
+        return self.video_and_sets(video_id, duration)[0]
+
+    def video_and_sets(self, video_id: str, duration: float | None) -> tuple[Video, list[np.ndarray]]:
+        """The video, and its rows in each set, which are what `fingerprint` reads."""
         self.require([video_id])
         tracks = [self._checked(source, video_id, duration) for source in self._sets]
         with at(tracks[0].place):
@@ -97,7 +105,9 @@ class Features:
                 if self.clip_seconds is None:
                     raise InputError("its duration is unknown; give the videos' durations, or clip_seconds")
                 duration = len(rows) * self.clip_seconds
-        return Video(video_id, duration, rows, self.clip_seconds, encoder=self.encoder)
+        return Video(video_id, duration, rows, self.clip_seconds, encoder=self.encoder), [
+            t.rows for t in tracks
+        ]
 
     def _checked(self, source: FeatureSet, video_id: str, duration: float | None) -> Track:
         track, reference = source.read(video_id), source.reference
@@ -132,6 +142,12 @@ class Features:
                 lengths,
             )
         return np.concatenate([track.rows[:shortest] for track in tracks], axis=1)
+
+
+def add_to_fingerprint(digest: "hashlib._Hash", video_id: str, sets: Iterable[np.ndarray]) -> None:
+    for rows in sets:
+        digest.update(ascii((video_id, rows.shape)).encode())
+        digest.update(rows.data)
 
 
 def _about_equal(rows: int, expected: float) -> bool:

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Float
 
 from tcjax.errors import InputError
-from tcjax.io import fields, files, overwrites, storage
+from tcjax.io import digests, fields, files, overwrites, storage
 from tcjax.io.fields import at, optional, quote, some
 
 MAX_ROWS = 1_000_000
@@ -65,6 +65,13 @@ class FeatureSet:
             except InputError as error:
                 errors.append(error)
         raise errors[0]
+
+    def state(self, video_ids: Iterable[str]) -> str:
+        """A digest of the inodes, sizes and times of these videos' files."""
+        names = (name for video in video_ids for name in self._entries[fields.video_id(video)])
+        return digests.files_state(
+            (self.path / name for name in names) if self.path.is_dir() else [self.path]
+        )
 
     def read(self, video_id: str) -> Track:
         entry, *others = self._entries[fields.video_id(video_id)]

@@ -39,7 +39,7 @@ def batches(
     batch_size: int,
     seed: int,
     start: int,
-    rows: range | None = None,
+    rows: Sequence[int] | None = None,
     sampler: Callable[..., Any] | None = None,
 ) -> Iterator[Any]:
     """The batches of steps `start`, `start + 1`, and so on; or only their `rows`, reading nothing else.
@@ -80,6 +80,6 @@ def _workers() -> int:
     return int(count)
 
 
-def _batch(examples: Sequence[Any], size: int, rows: range | None, number: int) -> Any:
+def _batch(examples: Sequence[Any], size: int, rows: Sequence[int] | None, number: int) -> Any:
     drawn = [examples[number * size + row] for row in rows or range(size)]
     return type(drawn[0])(*map(np.stack, zip(*drawn, strict=True)))

@@ -2,8 +2,11 @@
 
 import collections
 import dataclasses
+import inspect
+import json
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 from jaxtyping import Float
@@ -12,10 +15,10 @@ from tcjax.data.annotations import Annotations, Query
 from tcjax.data.features import Features
 from tcjax.data.grounding.example import Encoder, Rows
 from tcjax.data.grounding.records import stored_rows
-from tcjax.data.grounding.variants import Variants
+from tcjax.data.grounding.survey import Survey
+from tcjax.data.grounding.variants import Variants, make_variants
 from tcjax.errors import InputError
-from tcjax.io.digests import digest
-from tcjax.timeline import Video
+from tcjax.io.digests import digest, noted
 
 _logger = logging.getLogger(__name__)
 
@@ -74,19 +77,18 @@ def prepare_corpus(
     encoder: Encoder,
     untimed: Mapping[str, Sequence[str]] | None = None,
 ) -> Corpus:
-    """Reads every training video once, so that bad data stops the run before its first step.
+    """Checks every training video, so that bad data stops the run before its first step.
 
     Args:
         untimed: The videos whose spans are not to be read, each with its sentences in order.
     """
-    timelines, notes = [], collections.Counter[str]()
-    sums = np.zeros((2, features.width))
-    for name, queries in annotations.by_video().items():
-        video = features.video(name, annotations.durations.get(name))
-        rows, order = np.asarray(video.features, np.float64), (untimed or {}).get(name)
-        if events := _equal_parts(order, len(rows)) if order else _events(video, queries, notes):
-            timelines.append(Timeline(name, len(rows), events, timed=not order))
-            sums += rows.sum(0), np.square(rows).sum(0)
+    by_video, timelines, notes = annotations.by_video(), [], collections.Counter[str]()
+    survey = Survey(features, by_video, annotations.durations)
+    read = stored_rows(f"clips-{survey.key}", survey.rows, width=features.width, dtype=np.float32)
+    for name, queries in by_video.items():
+        (clips, *times), order = survey.findings.videos[name], (untimed or {}).get(name)
+        if events := _equal_parts(order, clips) if order else _events(queries, notes, clips, *times):
+            timelines.append(Timeline(name, clips, events, timed=not order))
     for note, count in notes.items():
         _logger.warning("%s: %s: %d", annotations.path, note, count)
     if not timelines:
@@ -94,21 +96,27 @@ def prepare_corpus(
             f"{annotations.path}: no span lies within its video, so there is nothing to train on"
         )
 
-    names, lengths = [t.id for t in timelines], [t.clips for t in timelines]
-    fingerprint = features.fingerprint(names)
-    clips = stored_rows(
-        f"clips-{digest(names, fingerprint)}",
-        lambda: (
-            np.asarray(features.video(name, annotations.durations.get(name)).features) for name in names
-        ),
-        width=features.width,
-        dtype=np.float32,
-        typical_rows=sum(lengths) / len(lengths),
-    )
+    names = [timeline.id for timeline in timelines]
+    records = np.searchsorted(np.array(list(survey.findings.videos), object), names).tolist()
+    if len(names) < len(by_video):  # the others are no part of the run
+        survey = Survey(features, names, annotations.durations)
     tokens, max_tokens = _store_texts(variants, encoder)
-    mean, square = sums / sum(lengths)
-    std = np.sqrt(np.maximum(square - mean**2, 0))
-    return Corpus(timelines, variants, clips, tokens, max_tokens, mean, std, fingerprint)
+    mean, square = np.array(survey.findings.sums) / sum(timeline.clips for timeline in timelines)
+    std, fingerprint = np.sqrt(np.maximum(square - mean**2, 0)), survey.findings.fingerprint
+    return Corpus(timelines, variants, lambda i: read(records[i]), tokens, max_tokens, mean, std, fingerprint)
+
+
+def kept_variants(sentences: Sequence[str], count: int) -> dict[str, Variants]:
+    """`make_variants`, through the cache."""
+
+    def make() -> str:
+        return json.dumps([list(vars(own).values()) for own in make_variants(sentences, count).values()])
+
+    rules = Path(inspect.getfile(make_variants)).read_bytes()
+    groups = json.loads(noted("variants", digest(rules, sentences, count), make))
+    return {
+        own: Variants(own, *map(tuple, texts)) for own, (_, *texts) in zip(sentences, groups, strict=True)
+    }
 
 
 def _equal_parts(sentences: Sequence[str], clips: int) -> list[Event]:
@@ -116,15 +124,16 @@ def _equal_parts(sentences: Sequence[str], clips: int) -> list[Event]:
     return [Event(sentence, edges[None, index : index + 2]) for index, sentence in enumerate(sentences)]
 
 
-def _events(video: Video, queries: Sequence[Query], notes: collections.Counter[str]) -> list[Event]:
+def _events(
+    queries: Sequence[Query], notes: collections.Counter[str], clips: int, duration: float, row_seconds: float
+) -> list[Event]:
     """Merges the repeats of a sentence, and counts in `notes` each span that is cut or left out."""
-    windows = collections.defaultdict(set)
-    covered = len(np.asarray(video.features)) * video.row_seconds
+    windows, covered = collections.defaultdict(set), clips * row_seconds
     for query in queries:
         if not query.windows:
             notes["sentences without a span, left out of training"] += 1
         for start, end in query.windows:
-            inside = max(start, 0), min(end, video.duration)
+            inside = max(start, 0), min(end, duration)
             if end <= start:
                 notes["reversed or empty spans, left out of training"] += 1
             elif inside[0] >= min(inside[1], covered):
@@ -134,26 +143,24 @@ def _events(video: Video, queries: Sequence[Query], notes: collections.Counter[s
                     notes["spans that overrun their video, cut to its length for training"] += 1
                 windows[query.sentence].add(inside)
     return [
-        Event(sentence, np.minimum(sorted(spans), covered) / video.row_seconds)
+        Event(sentence, np.minimum(sorted(spans), covered) / row_seconds)
         for sentence, spans in windows.items()
     ]
 
 
 def _store_texts(variants: Mapping[str, Variants], encoder: Encoder) -> tuple[Callable[[str], Rows], int]:
     texts = list(dict.fromkeys(text for group in variants.values() for text in group.texts()))
-    lengths = [len(ids) for ids in encoder.tokenize(texts)]
+    key = digest(texts, encoder.fingerprint)
+    parts = [texts[start : start + _TEXTS_PER_CALL] for start in range(0, len(texts), _TEXTS_PER_CALL)]
+    longest = noted(
+        "lengths", key, lambda: str(max(len(ids) for part in parts for ids in encoder.tokenize(part)))
+    )
 
     def encoded() -> Iterator[Rows]:
         _logger.info("Encoding %d sentences and variants; later runs reuse them", len(texts))
-        for start in range(0, len(texts), _TEXTS_PER_CALL):
-            yield from encoder.encode(texts[start : start + _TEXTS_PER_CALL])
+        for part in parts:
+            yield from encoder.encode(part)
 
-    read = stored_rows(
-        f"tokens-{digest(texts, encoder.fingerprint)}",
-        encoded,
-        width=encoder.width,
-        dtype=np.float16,
-        typical_rows=sum(lengths) / len(lengths),
-    )
+    read = stored_rows(f"tokens-{key}", encoded(), width=encoder.width, dtype=np.float16)
     index = {text: position for position, text in enumerate(texts)}
-    return lambda text: read(index[text]), max(lengths)
+    return lambda text: read(index[text]), int(longest)

@@ -1,6 +1,6 @@
 """A TFDS builder that writes arrays of rows to ArrayRecord files, without TensorFlow."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ class TcjaxRows(ShardBasedBuilder):
 
     VERSION = tfds.core.Version("1.0.0")
 
-    def __init__(self, folder: Path, width: int, dtype: type, arrays: Callable[[], Iterable[Rows]]) -> None:
+    def __init__(self, folder: Path, width: int, dtype: type, arrays: Iterable[Rows]) -> None:
         self._feature = tfds.features.Tensor(shape=(None, width), dtype=dtype, encoding="bytes")
         self._arrays = arrays
         super().__init__(data_dir=folder, file_format="array_record")
@@ -31,7 +31,7 @@ class TcjaxRows(ShardBasedBuilder):
         return {"train": [self._generate_examples]}
 
     def _generate_examples(self) -> Iterator[tuple[int, dict[str, Rows]]]:
-        for index, rows in enumerate(self._arrays()):
-            example = {"rows": rows.astype(self._feature.np_dtype)}
+        for index, rows in enumerate(self._arrays):
+            example = {"rows": rows.astype(self._feature.np_dtype, copy=False)}
             yield index, example
             example.clear()  # it has been written, but TFDS holds on to every example in order to count them

@@ -17,27 +17,25 @@ from tcjax.runtime import cache_folder, training_package
 _MEMORY_CACHE_BYTES = 32 << 20
 
 
-def stored_rows(
-    name: str, arrays: Callable[[], Iterable[Rows]], *, width: int, dtype: type, typical_rows: float
-) -> Callable[[int], Rows]:
-    """Writes `arrays()` unless `name` is in the cache, and returns a reader that takes an index.
+def stored_rows(name: str, arrays: Iterable[Rows], *, width: int, dtype: type) -> Callable[[int], Rows]:
+    """Writes `arrays` unless `name` is in the cache, and returns a reader that takes an index.
 
     TFDS takes any data set of the same name for current, so `name` must hold a digest of all the inputs.
-    The reader keeps recent records in a memory cache of bounded size, which `typical_rows` sets.
     """
-    folder = cache_folder() / "records" / name
-    kept = int(_MEMORY_CACHE_BYTES / (typical_rows * width * np.dtype(dtype).itemsize))
-    return _Reader(folder, width, dtype, kept, arrays)
+    return _Reader(cache_folder() / "records" / name, width, dtype, arrays)
 
 
 class _Reader:
     """Keeps the last records that it read. A copy that is sent to a worker process opens the files again."""
 
-    def __init__(
-        self, folder: Path, width: int, dtype: type, kept: int, arrays: Callable[[], Iterable[Rows]] = tuple
-    ) -> None:
-        self._settings, source = (folder, width, dtype, kept), _source(folder, width, dtype, arrays)
-        self._read = functools.lru_cache(kept)(lambda index: source[index]["rows"])
+    def __init__(self, folder: Path, width: int, dtype: type, arrays: Iterable[Rows] = ()) -> None:
+        self._settings, source = (folder, width, dtype), _source(folder, width, dtype, arrays)
+        typical = np.mean(
+            [source[index]["rows"].nbytes for index in range(0, len(source), len(source) // 32 + 1)]
+        )
+        self._read = functools.lru_cache(int(_MEMORY_CACHE_BYTES / typical))(
+            lambda index: source[index]["rows"]
+        )
 
     def __call__(self, index: int) -> Rows:
         return self._read(index)
@@ -46,7 +44,7 @@ class _Reader:
         return _Reader, self._settings
 
 
-def _source(folder: Path, width: int, dtype: type, arrays: Callable[[], Iterable[Rows]]) -> Any:
+def _source(folder: Path, width: int, dtype: type, arrays: Iterable[Rows]) -> Any:
     training_package("array_record")
     tfds = training_package("tensorflow_datasets")
     from tcjax.data.grounding.record_builder import TcjaxRows

@@ -7,11 +7,13 @@ import chex
 import numpy as np
 import pytest
 
+from tcjax.data.features.files import FeatureSet
 from tcjax.data.grounding.batches import batches, bucket_lengths
 from tcjax.data.grounding.config import DataConfig
-from tcjax.data.grounding.corpus import prepare_corpus
+from tcjax.data.grounding.corpus import kept_variants, prepare_corpus
 from tcjax.data.grounding.splits import read_splits
 from tcjax.data.grounding.variants import content_words, make_variants
+from tcjax.errors import InputError
 from tcjax.models.words import WordEncoder
 
 ENCODER = WordEncoder(["red", "green", "blue", "white"])  # token column c + 1 matches feature column c
@@ -140,6 +142,26 @@ def test_changed_features_never_meet_stale_records(prepared, lamp_data, tmp_path
     np.save(root / "features/train0.npy", np.full((48, 6), 7.0))
     assert np.all(prepare(root)[0].clips(0) == 7)
     assert not np.any(prepared[0].clips(0) == 7)
+
+
+def test_features_are_read_once_and_a_later_start_reads_none(lamp_data, tmp_path, monkeypatch):
+    root, reads, read = shutil.copytree(lamp_data, tmp_path / "data"), [], FeatureSet.read
+    splits = read_splits(DataConfig(root=root, clip_seconds=2))
+    videos, sentences = list(splits.train.by_video()), sorted({q.sentence for q in splits.train.queries})
+    fingerprint = splits.features.fingerprint(videos)
+    rows = [splits.features.video(video).features for video in videos]
+    monkeypatch.setattr(FeatureSet, "read", lambda self, video: reads.append(video) or read(self, video))
+    for _ in range(2):
+        corpus = prepare_corpus(splits.train, splits.features, kept_variants(sentences, 4), ENCODER)
+        assert sorted(reads) == sorted(videos)
+        assert corpus.features_fingerprint == fingerprint
+        assert corpus.variants == make_variants(sentences, 4)
+        np.testing.assert_array_equal([corpus.clips(index) for index in range(len(videos))], rows)
+        np.testing.assert_allclose(corpus.feature_std, np.vstack(rows).std(0), rtol=1e-4)
+
+    np.save(root / "features/train7.npy", np.full((48, 6), np.nan, np.float32))
+    with pytest.raises(InputError, match=r"train7.*NaN"):
+        prepare(root)
 
 
 def test_variants_use_only_the_training_words():
