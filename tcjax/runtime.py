@@ -13,6 +13,7 @@ from types import ModuleType
 from tcjax.errors import InputError
 
 _LEAST_COMPILE_SECONDS = 0.2  # a quicker program is not worth keeping
+_FEW_CORES = 4
 
 
 def cache_folder() -> Path:
@@ -76,8 +77,10 @@ def keep_freed_memory() -> None:
     """Has glibc reuse large blocks rather than return them to the kernel. Call it before JAX starts.
 
     XLA on a CPU allocates its scratch memory anew for every step, and otherwise faults in each page again.
+    Only the main arena can keep such blocks, but the many threads of a large host would queue for its lock.
     """
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_max, arena_max = -1, -4, -8  # from malloc.h
-        for parameter, value in ((trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1)):
+        one_arena = [(arena_max, 1)] if len(os.sched_getaffinity(0)) <= _FEW_CORES else []
+        for parameter, value in ((trim_threshold, 2**31 - 1), (mmap_max, 0), *one_arena):
             ctypes.CDLL(None).mallopt(parameter, value)

@@ -1,6 +1,7 @@
 """Chooses the attention kernel by trying it, since cuDNN's depends on the card, the type and the version."""
 
 import functools
+import logging
 from typing import Literal
 
 import jax
@@ -8,6 +9,8 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 Kernel = Literal["xla", "cudnn"]
+
+_logger = logging.getLogger(__name__)
 
 
 @functools.cache
@@ -30,7 +33,11 @@ def fastest_kernel(head_width: int, dtype: str, *, decoder: bool = False) -> Ker
 
     try:
         pairs = zip(results("cudnn"), results("xla"), strict=True)
-        agrees = all(jnp.abs(found - wanted).max() < 0.03 * jnp.abs(wanted).max() for found, wanted in pairs)
-    except (RuntimeError, NotImplementedError, ValueError):  # an older GPU, or a type that it does not take
-        return "xla"
-    return "cudnn" if agrees else "xla"
+        if all(jnp.abs(found - wanted).max() < 0.03 * jnp.abs(wanted).max() for found, wanted in pairs):
+            return "cudnn"
+        cause = "its results differ from XLA's"
+    except (RuntimeError, NotImplementedError, ValueError) as error:  # an older GPU, or another type
+        cause = str(error).partition("\n")[0]
+    message = "Attention with heads of %d in %s falls back from cuDNN to XLA, which needs more memory: %s"
+    _logger.warning(message, head_width, dtype, cause)
+    return "xla"

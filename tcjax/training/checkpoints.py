@@ -9,7 +9,6 @@ import errno
 import logging
 import math
 import os
-import traceback
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -28,12 +27,9 @@ from tcjax.training.step import TrainState, Variables
 _logger = logging.getLogger(__name__)
 
 _STORAGE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EIO)
-# Failures to read that do not mean that the checkpoint is damaged.
-_TRANSIENT_FAULTS = (
-    *map(os.strerror, (errno.EACCES, errno.EMFILE, errno.ENOMEM, errno.ETIMEDOUT, errno.ESTALE)),
-    *("RESOURCE_EXHAUSTED", "UNAVAILABLE", "DEADLINE_EXCEEDED", "PERMISSION_DENIED", "UNAUTHENTICATED"),
-    *("MemoryError", "HttpError", "ConnectionError", "ClientConnectorError"),
-)
+_DAMAGE = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR)  # any other fault of the system may pass
+# TensorStore raises a ValueError for everything, and opens its message with the status.
+_PASSING = "RESOURCE_EXHAUSTED", "UNAVAILABLE", "DEADLINE_EXCEEDED", "PERMISSION_DENIED", "UNAUTHENTICATED"
 
 
 class _Damaged(InputError):
@@ -197,11 +193,24 @@ def _read(folder: epath.Path, like: PyTree | None = None) -> _Stored:
                 like = jax.tree.map(lambda leaf: np.empty(leaf.shape, leaf.dtype), layout)
             tree = reader.restore(folder, args=ocp.args.Composite(default=ocp.args.StandardRestore(like)))
     except Exception as error:  # Orbax and TensorStore raise a bare Exception for a damaged file
-        trace = "".join(traceback.format_exception(error))
-        if transient := next((words for words in _TRANSIENT_FAULTS if words in trace), None):
-            raise InputError(f"{folder}: the checkpoint cannot be read now: {transient}") from error
+        if passing := _passing_fault(error):
+            raise InputError(f"{folder}: the checkpoint cannot be read now: {_cause(passing)}") from error
         raise _Damaged(f"{folder}: the checkpoint is damaged: {_cause(error)}") from error
     return _Stored(int(folder.name), tree["default"], metadata.custom_metadata or {})
+
+
+def _passing_fault(error: BaseException | None) -> BaseException | None:
+    """The error, or a cause of it, that blames the machine or the network rather than the checkpoint."""
+    while error:
+        if (
+            isinstance(error, MemoryError | ConnectionError | TimeoutError | jax.errors.JaxRuntimeError)
+            or (isinstance(error, OSError) and error.errno not in (None, *_DAMAGE))
+            or (isinstance(error, ValueError) and str(error).partition(":")[0] in _PASSING)
+            or getattr(error, "code", None) in (401, 403, 408, 429, *range(500, 600))  # of a bucket's client
+        ):
+            break
+        error = error.__cause__ or error.__context__
+    return error
 
 
 def _checksum(tree: PyTree) -> int:
@@ -230,7 +239,7 @@ def _cause(error: BaseException) -> str:
     """The system's own words where the error holds them, or else its first line."""
     text = str(error)
     said = [words for words in map(os.strerror, _STORAGE_FAULTS) if words in text]
-    return said[0] if said else text.partition("\n")[0][:200].rstrip(" .")
+    return said[0] if said else text.partition("\n")[0][:200].rstrip(" .") or type(error).__name__
 
 
 @contextlib.contextmanager

@@ -4,9 +4,11 @@ import contextlib
 import dataclasses
 import logging
 import os
+import re
 import signal
 import sys
 import time
+import traceback
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
@@ -14,6 +16,9 @@ from tcjax.errors import InputError, printable
 
 _TIMEOUT_SECONDS = 60  # for a peer's heartbeat, and for it to reach the shutdown barrier
 _GRACE_SECONDS = 2  # lets the peers print the same error before process 0 exits
+_LOST_PEER = re.compile(
+    "Gloo .*failed|coordination.service|heartbeat timeout|barrier timed out", re.IGNORECASE
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,7 +61,8 @@ class Cluster:
             _exit_now(str(error), 2)
         except Exception as error:
             if not _is_lost_peer(error):
-                raise
+                traceback.print_exc()
+                _exit_now("this process has failed, as shown above; the others will stop too", 1)
             cause = str(error).partition("\n")[0][:200]
             _exit_now(f"another process has stopped; restart all to resume ({cause})", 1)
 
@@ -88,5 +94,5 @@ def _exit_now(message: str, status: int) -> NoReturn:
 
 
 def _is_lost_peer(error: Exception) -> bool:
-    """XLA has one exception for everything, so only the text tells a broken connection."""
-    return any(word in str(error).lower() for word in ("gloo", "nccl", "coordination", "barrier"))
+    """XLA has one exception for everything, so only the text tells. NCCL's faults may be a host's own."""
+    return bool(_LOST_PEER.search(str(error))) and "nccl" not in str(error).lower()

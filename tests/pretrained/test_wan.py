@@ -55,9 +55,10 @@ def test_tiles_of_queries_give_the_whole_attention(monkeypatch):
     np.testing.assert_allclose(jax.jit(attention.attend)(query, key, value, mask), expected, atol=1e-6)
 
 
-def test_a_fused_kernel_that_does_not_run_is_not_chosen(monkeypatch):
+def test_a_fused_kernel_that_does_not_run_is_not_chosen(monkeypatch, caplog):
     if jax.default_backend() == "gpu":
         pytest.skip("it may run here")
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     assert fastest_kernel.__wrapped__(8, "bfloat16") == "xla"
     assert fastest_kernel.__wrapped__(8, "bfloat16", decoder=True) == "xla"
+    assert caplog.text.count("heads of 8 in bfloat16 falls back from cuDNN to XLA") == 2

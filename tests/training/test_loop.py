@@ -174,15 +174,27 @@ def test_a_mesh_that_does_not_fit(changes, mesh, message):
         Stepper(regression().loss, dataclasses.replace(CONFIG, **changes), mesh)
 
 
-def test_a_checkpoint_that_cannot_be_read_just_now_stays(unbroken, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    "fault",
+    [PermissionError(errno.EACCES, os.strerror(errno.EACCES)), ValueError("UNAVAILABLE: Permission denied")],
+)
+def test_a_checkpoint_that_cannot_be_read_just_now_stays(unbroken, tmp_path, monkeypatch, fault):
     def refuse(*_, **__):
-        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+        raise Exception("as Orbax wraps it") from fault
 
     run = shutil.copytree(unbroken[0], tmp_path / "run")
     monkeypatch.setattr("orbax.checkpoint.Checkpointer.restore", refuse)
     with pytest.raises(InputError, match="latest/20: the checkpoint cannot be read now: Permission denied"):
         train(regression(), CONFIG, run)
     assert not list(run.glob("damaged*"))
+
+
+def test_a_folder_s_name_does_not_make_damage_pass_for_a_passing_fault(unbroken, tmp_path):
+    run = shutil.copytree(unbroken[0], tmp_path / "UNAVAILABLE")
+    for file in (run / "best/20").rglob("*.ocdbt"):
+        file.write_bytes(b"")
+    with pytest.raises(InputError, match="best/20: the checkpoint is damaged"):
+        best_variables(run)
 
 
 def test_a_nan_score_is_never_the_best(tmp_path):
