@@ -4,7 +4,7 @@ WORKERS ?= --numprocesses auto --maxprocesses 4 --dist loadfile
 # The tests start dozens of interpreters, each of which would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-reference test-package test-newest lint docs install
+.PHONY: demo test test-reference test-h100 test-package test-newest lint docs install
 
 demo: install
 	$(BIN)/python train.py configs/shapes.toml --out runs/demo
@@ -16,6 +16,10 @@ test: install
 # Installs PyTorch and the other references, and downloads 2 GB of weights.
 test-reference: .venv/reference-installed
 	$(BIN)/pytest $(WORKERS) -m "reference or slow"
+
+# XLA's compiler for GPUs needs no GPU. Its plugin has a folder of its own, since JAX would warn of it elsewhere.
+test-h100: .venv/cuda-installed
+	PYTHONPATH=.venv/cuda JAX_PLATFORMS=cpu $(BIN)/pytest --numprocesses 2 -m slow tests/training/test_h100.py
 
 test-package: install
 	PYTHON=$(PYTHON) .ci/package
@@ -44,6 +48,10 @@ install: .venv/installed
 
 .venv/reference-installed: .venv/installed requirements-reference.txt
 	$(BIN)/pip install --quiet -r requirements-reference.txt -c requirements.txt
+	touch $@
+
+.venv/cuda-installed: .venv/installed requirements-cuda.txt
+	$(BIN)/pip install --quiet --no-deps --upgrade --target .venv/cuda -r requirements-cuda.txt
 	touch $@
 
 .venv/docs-installed: .venv/installed requirements-docs.txt

@@ -7,16 +7,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Generic, TypeVar
 
+import jax
 import tyro
 
-from tcjax.io.files import file_errors
+from tcjax.errors import InputError
 from tcjax.io.storage import located
 from tcjax.runtime import keep_freed_memory, use_compilation_cache
+from tcjax.training import launch
 from tcjax.training.cluster import Cluster
 from tcjax.training.recipe import SHIPPED, names_in, read_recipe
-from tcjax.training.run import DESCRIPTION, Run
 from tcjax.training.sharding import MeshConfig
-from tcjax.training.step import checked_layout
 from tcjax.training.tasks import Recipe
 
 _logger = logging.getLogger(__name__)
@@ -40,22 +40,27 @@ class _Arguments(Generic[_R]):
     cluster: Annotated[Cluster, tyro.conf.arg(name="")]
     out: Path
     """The run folder, or a gs:// URL."""
+    dry_run: Annotated[str | None, tyro.conf.arg(metavar="CARD:COUNT")] = None
+    """Train nothing: compile the step for cards such as h100:8 or a100:4, and print its memory, FLOPs and
+    collectives. It needs no GPU, and exits with 2 if the step does not fit."""
 
 
 def main(argv: Sequence[str]) -> None:
     arguments = _parse(list(argv))
     keep_freed_memory()
     use_compilation_cache()
-    # Loaded late, so that --help and a mistyped flag answer sooner.
-    from tcjax.training.lock import claim
-    from tcjax.training.loop import train
-
-    recipe, out = arguments.recipe, arguments.out
+    if arguments.dry_run is not None:
+        jax.config.update("jax_platforms", "cpu")  # or it would take the memory of any GPU that is here
+        print(cost := launch.dry_run(arguments.recipe, arguments.dry_run))
+        if not cost.fits:
+            raise InputError(
+                f"the step does not fit {arguments.dry_run}; raise train.accumulate or mesh.fsdp, "
+                "or lower train.batch_size"
+            )
+        return
     with arguments.cluster.joined():
-        checked_layout(recipe.train, recipe.mesh)
-        with claim(out), file_errors(out):
-            train(recipe.prepare(out), recipe.train, out, seed=recipe.seed, mesh=recipe.mesh)
-        _logger.info("The model is ready. Use it with --run %s", located(out))
+        run = launch.train(arguments.recipe, arguments.out)
+        _logger.info("The model is ready. Use it with --run %s", run.path)
 
 
 def _parse(argv: list[str]) -> _Arguments[Recipe]:
@@ -66,7 +71,7 @@ def _parse(argv: list[str]) -> _Arguments[Recipe]:
     )
     folder = "demo" if not named and path.stem == "shapes" else path.stem
     out = Path(dict(itertools.pairwise(words)).get("--out", f"runs/{folder}"))
-    if (stored := _stored_recipe(out)) and not named:
+    if (stored := launch.stored_recipe(out)) and not named:
         name, recipe = str(located(out)), dataclasses.replace(stored, mesh=MeshConfig())
     else:
         name, recipe = path.stem, read_recipe(path, stored)
@@ -78,8 +83,3 @@ def _parse(argv: list[str]) -> _Arguments[Recipe]:
         args=argv,
         default=_Arguments(recipe, Cluster(), out),
     )
-
-
-def _stored_recipe(out: Path) -> Recipe | None:
-    with file_errors(out):
-        return Run.open(out).recipe if (located(out) / DESCRIPTION).is_file() else None

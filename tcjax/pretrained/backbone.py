@@ -95,7 +95,7 @@ class Backbone(abc.ABC):
     grounding_heads: ClassVar[dict[tuple[int, int], tuple[tuple[int, int], ...]]] = {}
     """By a published size's numbers of layers and heads: each `(layer, head)` that follows a sentence."""
 
-    def __init__(self, name: str | Path) -> None:
+    def __init__(self, name: str | Path, *, weights: bool = True) -> None:
         folder = hub.model_folder(name, ["config.json", "tokenizer.json"], hub.IMAGE_SETTINGS)
         config, tokenizer = folder / "config.json", folder / "tokenizer.json"
         settings, (preprocessor, preprocessing) = hub.read_json(config), hub.image_settings(name)
@@ -105,7 +105,8 @@ class Backbone(abc.ABC):
         with fields.at(preprocessor):
             self._configure_preprocessing(preprocessing)
         self.chat = Chat(tokenizer, self.template, self.decoder.vocabulary_size)
-        self._weights = hub.weights(name)
+        if weights:  # without them, it can only lay a video out
+            self._weights = hub.weights(name)
 
     @functools.cached_property
     def fingerprint(self) -> str:

@@ -17,8 +17,9 @@ from tcjax.sweeps.scoring import Scorer
 from tcjax.training import loop
 from tcjax.training.lock import claim
 from tcjax.training.run import Run
-from tcjax.training.step import Loss, Stepper, checked_layout
-from tcjax.training.tasks import Recipe, Task
+from tcjax.training.sharding import MeshConfig
+from tcjax.training.step import Loss, Stepper, TrainConfig, checked_layout
+from tcjax.training.tasks import Recipe
 
 _logger = logging.getLogger(__name__)
 
@@ -88,8 +89,8 @@ def _train(trial: Trial, recipe: Recipe, steppers: "_Steppers") -> None:
                     f"the {' and the '.join(changed)} changed since {other.path} was trained, so a further "
                     "seed would not be comparable. Undo that, or choose a new --out"
                 )
-        stepper = steppers.get(trial.home, task, recipe)
-        loop.train(task, recipe.train, path, seed=recipe.seed, stepper=stepper)
+        shared = functools.partial(steppers.get, trial.home)
+        loop.train(task, recipe.train, path, seed=recipe.seed, mesh=recipe.mesh, make_stepper=shared)
         trial.mark_trained(inputs)
 
 
@@ -99,11 +100,10 @@ class _Steppers:
     def __init__(self) -> None:
         self._kept: dict[Path, tuple[Hashable, Stepper]] = {}
 
-    def get(self, home: Path, task: Task, recipe: Recipe) -> Stepper:
-        config = task.config(recipe.train)
-        key, (kept_key, stepper) = (_by_value(task.loss), config), self._kept.pop(home, (None, None))
+    def get(self, home: Path, loss: Loss, config: TrainConfig, mesh: MeshConfig | None) -> Stepper:
+        key, (kept_key, stepper) = (_by_value(loss), config), self._kept.pop(home, (None, None))
         if stepper is None or key != kept_key:
-            stepper = Stepper(task.loss, config, recipe.mesh)
+            stepper = Stepper(loss, config, mesh)
         # Arms take turns, so keeping the most recent would drop each step just before it is needed.
         if len(self._kept) < _KEPT_STEPS:
             self._kept[home] = key, stepper

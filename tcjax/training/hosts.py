@@ -1,7 +1,9 @@
 """Dividing work among the processes of a run. With a single process, all of this is trivial."""
 
+import functools
+import itertools
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -9,6 +11,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from tcjax.errors import InputError
+from tcjax.training.sharding import Layout, MeshConfig
 
 _T = TypeVar("_T")
 
@@ -18,10 +21,28 @@ def is_first() -> bool:
     return jax.process_index() == 0
 
 
-def my_rows(batch_size: int) -> range:
-    """The examples of every batch that this process reads."""
-    each = batch_size // jax.process_count()
-    return range(each * jax.process_index(), each * (jax.process_index() + 1))
+def my_rows(batch_size: int, mesh: MeshConfig | None = None) -> Sequence[int]:
+    """The examples of every batch that this process reads: those that the mesh gives its devices."""
+    if jax.process_count() == 1:
+        return range(batch_size)
+    parts = Layout(mesh or MeshConfig()).by_example.addressable_devices_indices_map((batch_size,))
+    return sorted(row for index in parts.values() if index for row in range(batch_size)[index[0]])
+
+
+def my_examples(
+    count: int, batch_size: int, start: int, *, seed: int = 0, mesh: MeshConfig | None = None
+) -> Iterator[list[int]]:
+    """For each step from `start` on, which of `count` examples make `my_rows`. An epoch has each once."""
+
+    @functools.lru_cache(maxsize=2)
+    def order(epoch: int) -> np.ndarray:
+        return np.random.default_rng([seed, epoch]).permutation(count)
+
+    rows = my_rows(batch_size, mesh)
+    for step in itertools.count(start):
+        yield [
+            order(epoch)[place] for epoch, place in (divmod(step * batch_size + row, count) for row in rows)
+        ]
 
 
 def my_share(items: Sequence[_T]) -> Sequence[_T]:

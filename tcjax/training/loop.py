@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import jax
@@ -15,7 +15,7 @@ from tcjax.io.storage import located
 from tcjax.training.checkpoints import Checkpoints
 from tcjax.training.logs import open_log
 from tcjax.training.sharding import MeshConfig
-from tcjax.training.step import Metrics, Stepper, TrainConfig, TrainState, Variables
+from tcjax.training.step import Loss, Metrics, Stepper, TrainConfig, TrainState, Variables
 from tcjax.training.stopping import StopRequests
 from tcjax.training.tasks import Task
 
@@ -31,15 +31,15 @@ def train(
     *,
     seed: int = 0,
     mesh: MeshConfig | None = None,
-    stepper: Stepper | None = None,
+    make_stepper: Callable[[Loss, TrainConfig, MeshConfig | None], Stepper] = Stepper,
 ) -> TrainState:
     """Trains to `config.steps`, from the latest whole checkpoint in `run` if there is one.
 
     On SIGTERM or Ctrl-C it finishes the step, saves, and raises `SystemExit`. Runs with the same loss,
-    config and mesh may share a `stepper`, whose step is then compiled once for all of them.
+    config and mesh may get the same stepper from `make_stepper`, and so share a compiled step.
     """
     config = task.config(config)
-    stepper, checkpoints = stepper or Stepper(task.loss, config, mesh), Checkpoints(run)
+    stepper, checkpoints = make_stepper(task.loss, config, mesh), Checkpoints(run)
     state = checkpoints.restore(stepper.start(task.variables, seed))
     frozen = stepper.layout.place(task.frozen)
     if (start := int(state.step)) >= config.steps:

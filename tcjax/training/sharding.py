@@ -1,6 +1,7 @@
 """The device mesh, and where on it weights and batches go."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -27,18 +28,19 @@ class MeshConfig:
 
 
 class Layout:
-    """A mesh over all devices, and the rule that places arrays on it."""
+    """A mesh over all devices, or over the given ones, and the rule that places arrays on it."""
 
-    def __init__(self, config: MeshConfig) -> None:
-        devices = jax.device_count()
-        shape = (config.data or devices // config.fsdp, config.fsdp)
-        if shape[0] * shape[1] != devices:
+    def __init__(self, config: MeshConfig, devices: Sequence[Any] | None = None) -> None:
+        # In the order of the processes, so that FSDP's all-gathers stay within a host where they can.
+        ordered = sorted(devices or jax.devices(), key=lambda device: (device.process_index, device.id))
+        shape, auto = (config.data or len(ordered) // config.fsdp, config.fsdp), (AxisType.Auto,) * 2
+        if shape[0] * shape[1] != len(ordered):
             asked = f"mesh.data × mesh.fsdp is {shape[0]} × " if config.data else "mesh.fsdp is "
-            raise InputError(f"{asked}{config.fsdp}, which does not fit the {devices} devices")
-        # In the order of the processes, so that each holds consecutive examples, as `hosts.my_rows` has
-        # them, and so that FSDP's all-gathers stay within a host where they can.
-        ordered = sorted(jax.devices(), key=lambda device: (device.process_index, device.id))
-        self.mesh = jax.sharding.Mesh(np.reshape(ordered, shape), MESH_AXES, axis_types=(AxisType.Auto,) * 2)
+            raise InputError(f"{asked}{config.fsdp}, which does not fit the {len(ordered)} devices")
+        if len({getattr(device, "slice_index", 0) for device in ordered}) == 1:
+            self.mesh = jax.make_mesh(shape, MESH_AXES, auto, devices=ordered)  # along a TPU's links
+        else:  # several GPU hosts or TPU slices, which `make_mesh` refuses
+            self.mesh = jax.sharding.Mesh(np.reshape(ordered, shape), MESH_AXES, axis_types=auto)
         self.replicated = NamedSharding(self.mesh, PartitionSpec())
         self.by_example = NamedSharding(self.mesh, PartitionSpec(MESH_AXES))
 

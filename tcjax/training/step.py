@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -73,13 +73,13 @@ class TrainState:
         return {**self.variables, "params": self.average}
 
 
-def checked_layout(config: TrainConfig, mesh: MeshConfig) -> Layout:
+def checked_layout(config: TrainConfig, mesh: MeshConfig, devices: Sequence[Any] | None = None) -> Layout:
     """The layout of this mesh, once it is known that every device gets the same number of examples."""
-    layout, devices = Layout(mesh), jax.device_count()
-    if config.batch_size % (devices * config.accumulate):
+    layout = Layout(mesh, devices)
+    if config.batch_size % ((count := layout.mesh.size) * config.accumulate):
         parts = f" × {config.accumulate} (train.accumulate)" if config.accumulate > 1 else ""
         raise InputError(
-            f"train.batch_size is {config.batch_size}, not a multiple of the {devices} devices{parts}"
+            f"train.batch_size is {config.batch_size}, not a multiple of the {count} devices{parts}"
         )
     return layout
 
@@ -87,8 +87,14 @@ def checked_layout(config: TrainConfig, mesh: MeshConfig) -> Layout:
 class Stepper:
     """The loss is written for the whole batch and the compiler divides it, so no mesh changes the result."""
 
-    def __init__(self, loss: Loss, config: TrainConfig, mesh: MeshConfig | None = None) -> None:
-        self.layout = checked_layout(config, mesh or MeshConfig())
+    def __init__(
+        self,
+        loss: Loss,
+        config: TrainConfig,
+        mesh: MeshConfig | None = None,
+        devices: Sequence[Any] | None = None,
+    ) -> None:
+        self.layout = checked_layout(config, mesh or MeshConfig(), devices)
         self._loss, self._config = loss, config
 
         warmup = min(round(config.warmup * config.steps), config.steps - 1)
@@ -98,11 +104,26 @@ class Stepper:
             optax.clip_by_global_norm(config.clip_norm),
             optax.adamw(self._schedule, b2=_ADAM_B2, weight_decay=config.weight_decay, mask=_matrices),
         )
-        self.step = jit_model(self._step, donate_argnums=0)
+        jit: Any = jax.jit if devices else jit_model  # whose options are for this machine
+        self.step = jit(self._step, donate_argnums=0)
 
     def start(self, variables: Variables, seed: int = 0) -> TrainState:
         """The state before the first step, on the mesh."""
         return jax.jit(self.create)(self.layout.place(variables), np.uint32(seed))
+
+    def trace(self, variables: Variables, batch: PyTree, frozen: Variables) -> jax.stages.Traced:
+        """The step on the mesh, from arrays or from their shapes alone."""
+
+        def placed(leaf: Any, sharding: jax.sharding.Sharding) -> jax.ShapeDtypeStruct:
+            return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding)
+
+        state, batch, frozen = jax.eval_shape(
+            lambda v, *rest: (self.create(v, jnp.uint32(0)), *rest), variables, batch, frozen
+        )
+        state, frozen = jax.tree.map(placed, (state, frozen), self.layout.shardings((state, frozen)))
+        return self.step.trace(
+            state, jax.tree.map(lambda x: placed(x, self.layout.by_example), batch), frozen
+        )
 
     def create(self, variables: Variables, seed: UInt32[Array, ""]) -> TrainState:
         params = variables["params"]

@@ -19,17 +19,18 @@ from tcjax.training.step import Loss, TrainConfig, Variables
 
 
 class Kind(NamedTuple):
-    """The names of a `Recipe` and of the function that prepares its `Task`, imported on first use."""
+    """The names of a `Recipe` and of the functions that make its `Task`, imported on first use."""
 
     recipe: str
     prepare: str
+    outline: str | None = None
 
 
 KINDS = {
     "open_vocabulary": Kind("grounder:GrounderRecipe", "grounder.task:grounder_task"),
     "closed_set": Kind("closed_set:ClosedSetRecipe", "closed_set.task:closed_set_task"),
     "alignment": Kind("alignment:AlignmentRecipe", "alignment.task:alignment_task"),
-    "tuning": Kind("tuning:TuningRecipe", "tuning.task:tuning_task"),
+    "tuning": Kind("tuning:TuningRecipe", "tuning.task:tuning_task", "tuning.outline:tuning_outline"),
     "generation": Kind("generation:GenerationRecipe", "generation.task:generation_task"),
 }
 
@@ -107,6 +108,11 @@ class Recipe(abc.ABC):
     def prepare(self, out: Path) -> Task:
         """Checks the data, calls `Run.begin` for the folder `out`, and builds the task."""
         return _imported(KINDS[self.task].prepare)(self, out)
+
+    def outline(self, out: Path) -> Task:
+        """The task for a dry run. A kind with large weights gives only their shapes; `out` is thrown away."""
+        name = KINDS[self.task].outline
+        return _imported(name)(self, out) if name else self.prepare(out)
 
     @abc.abstractmethod
     def load(self, run: StoredRun) -> Any:

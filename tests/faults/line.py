@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import os
 import sys
 import time
 
@@ -34,7 +35,9 @@ class LineRecipe(tasks.Recipe):
     def batches(self, start):
         for step in itertools.count(start + 1):
             time.sleep(self.pause)
-            rngs = [np.random.default_rng([step, row]) for row in hosts.my_rows(self.train.batch_size)]
+            rngs = [
+                np.random.default_rng([step, row]) for row in hosts.my_rows(self.train.batch_size, self.mesh)
+            ]
             rows = np.stack([rng.standard_normal(WIDTH, np.float32) for rng in rngs])
             yield rows * np.float32(np.nan if step == self.nan_at else 1)
 
@@ -55,5 +58,9 @@ def validate(variables):
 
 
 if __name__ == "__main__":
+    if os.environ.get("TWISTED_MESH"):  # as a TPU's links may order it
+        jax.make_mesh = lambda shape, names, types, devices: jax.sharding.Mesh(
+            np.reshape(np.roll(devices, 1), shape), names, axis_types=types
+        )
     recipe.recipe_type = {"line": LineRecipe}.get
     sys.exit(main())

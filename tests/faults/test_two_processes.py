@@ -7,7 +7,9 @@ import pytest
 
 
 def test_a_run_passes_through_meshes_signals_and_a_dead_peer(run, unbroken):
-    first, second = run.start_two("--mesh.fsdp", 4, "--pause", 0.2, devices=2)
+    first, second = run.start_two(
+        "--mesh.fsdp", 4, "--pause", 0.2, devices=2, environment={"TWISTED_MESH": "1"}
+    )
     first.wait_for(lambda: len(run.log()) >= 2)
     second.popen.terminate()  # one preempted host stops both
     assert "Stopped and saved" in first.finish(143)

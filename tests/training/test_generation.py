@@ -34,7 +34,7 @@ def test_a_batch_depends_only_on_the_seed_the_step_and_the_row(monkeypatch):
     from_start = batches(recipe, tokenizer, 0)
     first, second = next(from_start), next(from_start)
     assert not np.array_equal(first.pixels, second.pixels)
-    monkeypatch.setattr(hosts, "my_rows", lambda size: range(3, 6))
+    monkeypatch.setattr(hosts, "my_rows", lambda size, mesh: range(3, 6))
     for part, whole in zip(next(batches(recipe, tokenizer, 1)), second, strict=True):
         np.testing.assert_array_equal(part, whole[3:6])
 

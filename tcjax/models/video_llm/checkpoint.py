@@ -12,7 +12,7 @@ from tcjax.pretrained.smolvlm import SmolVlm
 _BACKBONES: dict[str, type[Backbone]] = {"smolvlm": SmolVlm, "qwen2_5_vl": QwenVl}
 
 
-def open_backbone(name: str | Path) -> Backbone:
+def open_backbone(name: str | Path, *, weights: bool = True) -> Backbone:
     """`name` is a folder or a name on the hub. Only its config is fetched until that is known to fit."""
     path = hub.model_folder(name, ["config.json"]) / "config.json"
     config = hub.read_json(path)
@@ -23,4 +23,4 @@ def open_backbone(name: str | Path) -> Backbone:
         )
     if config.get("quantization_config"):
         raise InputError(f"{path}: the weights are quantised; use the checkpoint that they were made from")
-    return _BACKBONES[kind](name)
+    return _BACKBONES[kind](name, weights=weights)

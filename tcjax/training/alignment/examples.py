@@ -1,9 +1,7 @@
 """Videos with their paragraphs, in arrays of one shape. No time is among them."""
 
 import dataclasses
-import functools
-import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -54,14 +52,3 @@ class Examples:
 
     def batch(self, videos: Sequence[int] | slice) -> Batch:
         return Batch(self.segments[videos], self.vectors[self.ids[videos]], self.ids[videos])
-
-    def batches(self, size: int, seed: int, start: int, *, rows: range) -> Iterator[Batch]:
-        """These `rows` of the batches from step `start` on. Each epoch has every video once."""
-
-        @functools.lru_cache(1)
-        def order(epoch: int) -> np.ndarray:
-            return np.random.default_rng([seed, epoch]).permutation(len(self.ids))
-
-        for step in itertools.count(start):
-            places = (divmod(step * size + row, len(self.ids)) for row in rows)
-            yield self.batch([order(epoch)[place] for epoch, place in places])

@@ -66,6 +66,7 @@ def alignment_task(recipe: AlignmentRecipe, out: Path) -> Task:
     ).begin({TEXT_ENCODER: encoder.save})
 
     model, size = DualEncoder(recipe.model), recipe.train.batch_size
+    chosen = functools.partial(hosts.my_examples, len(train), size, seed=recipe.seed, mesh=recipe.mesh)
     initialise = jit_model(DualEncoder.initialise, static_argnums=0)
     variables = initialise(model, jax.random.key(recipe.seed), _constants(examples))
     _logger.info(
@@ -78,7 +79,7 @@ def alignment_task(recipe: AlignmentRecipe, out: Path) -> Task:
     return Task(
         variables,
         loss=functools.partial(alignment_loss, model, recipe.loss),
-        batches=functools.partial(examples.batches, size, recipe.seed, rows=hosts.my_rows(size)),
+        batches=lambda start: map(examples.batch, chosen(start)),
         validate=functools.partial(_validate, model, validation, held) if validation else None,
         goal="reciprocal_rank",
     )

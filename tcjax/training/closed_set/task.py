@@ -9,9 +9,8 @@ import numpy as np
 
 from tcjax.data.annotations import Annotations
 from tcjax.data.grounding.batches import batches
-from tcjax.data.grounding.corpus import Corpus, prepare_corpus
+from tcjax.data.grounding.corpus import Corpus, kept_variants, prepare_corpus
 from tcjax.data.grounding.splits import read_splits
-from tcjax.data.grounding.variants import make_variants
 from tcjax.evaluation.validation import validation_scores
 from tcjax.models.closed_set.grounder import Grounder
 from tcjax.models.closed_set.predictor import ClosedSetPredictor
@@ -32,7 +31,7 @@ def closed_set_task(recipe: ClosedSetRecipe, out: Path) -> Task:
     """Checks and prepares the data, and creates the run folder `out` or makes sure that it can resume."""
     splits = read_splits(recipe.data)
     sentences = sorted({query.sentence for query in splits.train.queries})
-    variants = make_variants(sentences, recipe.data.text_variants)
+    variants = kept_variants(sentences, recipe.data.text_variants)
     texts = (text for group in variants.values() for text in group.texts())
     encoder = new_encoder(recipe.model.text_encoder, texts)
     corpus = prepare_corpus(splits.train, splits.features, variants, encoder)
@@ -62,7 +61,9 @@ def closed_set_task(recipe: ClosedSetRecipe, out: Path) -> Task:
     return Task(
         variables,
         loss=functools.partial(grounder_loss, grounder, recipe.loss),
-        batches=functools.partial(batches, corpus, recipe.data, size, recipe.seed, rows=hosts.my_rows(size)),
+        batches=functools.partial(
+            batches, corpus, recipe.data, size, recipe.seed, rows=hosts.my_rows(size, recipe.mesh)
+        ),
         validate=functools.partial(validate, splits.validation) if splits.validation else None,
         frozen=frozen,
     )

@@ -62,8 +62,9 @@ def batches(recipe: GenerationRecipe, tokenizer: tokenizers.Tokenizer, start: in
         tokens = tokenize(tokenizer, _LONGEST_PROMPT, prompt)
         return clip.events, clip.path, tokens.ids, tokens.mask
 
+    mine = hosts.my_rows(recipe.train.batch_size, recipe.mesh)
     for step in itertools.count(start):
-        rows = [example(step, row) for row in hosts.my_rows(recipe.train.batch_size)]
+        rows = [example(step, row) for row in mine]
         events, paths, ids, mask = map(np.array, zip(*rows, strict=True))
         yield Batch(shapes_clips.render(events, paths, recipe.model.size), ids, mask)
 

@@ -9,10 +9,9 @@ import jax
 
 from tcjax.data.annotations import Annotations
 from tcjax.data.grounding.batches import batches
-from tcjax.data.grounding.corpus import Corpus, prepare_corpus
+from tcjax.data.grounding.corpus import Corpus, kept_variants, prepare_corpus
 from tcjax.data.grounding.sampling import GrounderSampler
 from tcjax.data.grounding.splits import read_splits
-from tcjax.data.grounding.variants import make_variants
 from tcjax.data.paragraphs import paragraphs
 from tcjax.evaluation.validation import validation_scores
 from tcjax.models.grounder.model import Grounder
@@ -47,7 +46,7 @@ def grounder_task(recipe: GrounderRecipe, out: Path) -> Task:
         config = dataclasses.replace(
             config, topics=_TOPICS * (2 * len(sentences) < len(splits.train.queries))
         )
-    variants = make_variants(sentences, recipe.data.text_variants)
+    variants = kept_variants(sentences, recipe.data.text_variants)
     if earlier:
         encoder = stored_encoder(config.text_encoder or "", earlier.run)
     else:
@@ -87,7 +86,13 @@ def grounder_task(recipe: GrounderRecipe, out: Path) -> Task:
         variables,
         loss=functools.partial(grounder_loss, grounder, recipe.loss),
         batches=functools.partial(
-            batches, corpus, recipe.data, size, recipe.seed, rows=hosts.my_rows(size), sampler=sampler
+            batches,
+            corpus,
+            recipe.data,
+            size,
+            recipe.seed,
+            rows=hosts.my_rows(size, recipe.mesh),
+            sampler=sampler,
         ),
         validate=functools.partial(validate, validation) if validation else None,
         frozen=frozen,

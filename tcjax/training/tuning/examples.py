@@ -1,6 +1,5 @@
 """Pairs as examples and batches. An example is a video with several of its pairs, which share one pass."""
 
-import functools
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -14,6 +13,7 @@ from tcjax.models.video_llm.attention import Tokens, in_place, pad
 from tcjax.pretrained.video_tokens import VideoTokens
 from tcjax.timeline import Video
 from tcjax.training import hosts
+from tcjax.training.sharding import MeshConfig
 from tcjax.training.tuning.objective import Batch
 
 
@@ -71,16 +71,10 @@ class Examples:
     def __len__(self) -> int:
         return len(self._packs)
 
-    def batches(self, batch_size: int, start: int) -> Iterator[Batch]:
-        """This process's rows of the batches from step `start` on. Each epoch has an order of its own."""
-
-        @functools.lru_cache(maxsize=2)
-        def order(epoch: int) -> np.ndarray:
-            return np.random.default_rng([self._seed, epoch]).permutation(len(self))
-
-        for step in itertools.count(start):
-            places = (divmod(step * batch_size + row, len(self)) for row in hosts.my_rows(batch_size))
-            yield _stacked([self[order(epoch)[place]] for epoch, place in places])
+    def batches(self, batch_size: int, start: int, mesh: MeshConfig | None = None) -> Iterator[Batch]:
+        """This process's rows of the batches from step `start` on."""
+        for indices in hosts.my_examples(len(self), batch_size, start, seed=self._seed, mesh=mesh):
+            yield _stacked([self[index] for index in indices])
 
     def once(self, batch_size: int) -> Iterator[Batch]:
         """This process's rows of batches that hold each example once. The last ends in weightless ones."""

@@ -78,7 +78,7 @@ def task_on(
     return Task(
         {"params": new_adapters(recipe.lora, backbone.decoder, recipe.seed).params},
         loss=functools.partial(tuning_loss, decoder, recipe.tcas),
-        batches=functools.partial(train.batches, recipe.train.batch_size),
+        batches=functools.partial(train.batches, recipe.train.batch_size, mesh=recipe.mesh),
         validate=_validator(recipe, decoder, validation) if validation else None,
         goal="likelihood",
         frozen={FROZEN: backbone.decoder_params(video_tokens.dtype)},
