@@ -123,7 +123,7 @@ class YesNoHead(nn.Module):
         inside = overlap(spans, clips) * mask[None]
         agreement = span_iou(spans[:, None, None], jnp.asarray(candidates(clips), jnp.float32)[None])
         chance = jax.lax.stop_gradient((jnp.exp(found.log_probs) * agreement).sum((1, 2)))
-        peaks = largest(match.similarities, 1, where=inside[..., None] > 0, least=-10)
+        peaks = largest(match.similarities, 1, where=inside[..., None] > 0, least=-10.0)
         return Readout(1)(
             masked_mean(stream, inside),
             tokens,

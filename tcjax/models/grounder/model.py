@@ -117,4 +117,4 @@ class Grounder(nn.Module):
 
 
 def _zero_shot_presence(match: Match, where: Bool[Array, "#n t"]) -> Float[Array, " n"]:
-    return _PRESENCE_SLOPE * largest(match.similarities[..., -1], where=where, least=-10) + _PRESENCE_OFFSET
+    return _PRESENCE_SLOPE * largest(match.similarities[..., -1], where=where, least=-10.0) + _PRESENCE_OFFSET
