@@ -127,4 +127,4 @@ def _read_instructions(path: Path) -> list[Pair] | None:
         )
         if not (records and isinstance(records[0][1], dict) and "QA" in records[0][1]):
             return None
-        return [Pair(*found) for found in instructions.pairs(records)]
+        return [Pair(*found) for found in instructions.pairs(files.objects(records))]

@@ -1,7 +1,6 @@
 """A timeline of prompts: what a generated video should show, and when."""
 
 import dataclasses
-import tomllib
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -80,13 +79,15 @@ def read_timeline(path: str | Path) -> PromptTimeline:
             return PromptTimeline(tuple(Prompt(cue.text, Span(cue.start, cue.end)) for cue in cues))
     if suffix not in (".toml", ".json", ".txt"):
         raise InputError(f"{path}: a timeline's name must end in .toml, .json, .srt, .vtt or .txt")
-    content = files.read_text(path)
-    with at(path):
+    with files.reading(path) as content:
         if len(content) > _MAX_CHARACTERS:
             raise InputError(f"{len(content):,} characters are over the limit of {_MAX_CHARACTERS:,}")
         if suffix == ".txt":
             return parse_timeline([line for line in content.splitlines() if line.strip()])
-        return parse_timeline(_toml(content) if suffix == ".toml" else _json(content))
+        if suffix == ".toml":
+            return parse_timeline(files.toml_record(content))
+        values = [value for _, value in files.json_values(content)]
+        return parse_timeline(values[0] if len(values) == 1 else values)
 
 
 def parse_timeline(value: Any) -> PromptTimeline:
@@ -116,15 +117,3 @@ def _prompt(value: Any) -> Prompt:
 def _check_keys(entry: fields.Record, *known: str) -> None:
     if unknown := [key for key in entry if key not in known]:
         raise InputError(f"{some(unknown)} has no meaning here; the keys are {', '.join(known)}")
-
-
-def _toml(content: str) -> Any:
-    try:
-        return tomllib.loads(content)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"not TOML: {error}") from None
-
-
-def _json(content: str) -> Any:
-    values = [value for _, value in files.json_values(content)]
-    return values[0] if len(values) == 1 else values

@@ -47,8 +47,7 @@ def read_steps(path: Path) -> list[str]:
     if path.suffix.lower() in timed_text.SUBTITLE_SUFFIXES:
         steps = [cue.text for cue in timed_text.read_cues(path)]
     else:
-        content = files.read_text(path)
-        with fields.at(path):
+        with files.reading(path) as content:
             is_json = path.suffix.lower() == ".json" or files.is_json(content)
             steps = _from_json(content) if is_json else _from_lines(content)
     if not 0 < len(steps) <= MAX_STEPS:

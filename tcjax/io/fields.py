@@ -4,7 +4,7 @@ import contextlib
 import re
 import reprlib
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from tcjax.errors import InputError
@@ -13,6 +13,7 @@ from tcjax.timeline.clock import parse_clock
 
 T = TypeVar("T")
 Record = dict[str, Any]
+Records = Iterable[tuple[str, Record]]  # each with its place
 
 MAX_MAGNITUDE = 1e12
 MAX_ITEMS = 1_000_000
@@ -22,6 +23,7 @@ VIDEO_SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg"),
     *(".ts", ".mts", ".m2ts", ".flv", ".wmv", ".ogv", ".3gp", ".mxf"),
 )
+FEATURE_SUFFIXES = (".npy", ".npz", ".safetensors")
 
 _VIDEO_SUFFIX = re.compile(f"(?<=.)({'|'.join(map(re.escape, VIDEO_SUFFIXES))})$", re.IGNORECASE)
 _SHORT = reprlib.Repr()

@@ -6,6 +6,7 @@ import json
 import logging
 import re
 import secrets
+import tomllib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -14,11 +15,12 @@ import charset_normalizer
 
 from tcjax.errors import InputError
 from tcjax.io import overwrites, storage
-from tcjax.io.fields import Record, quote
+from tcjax.io.fields import Record, at, quote, record
 
 MAX_BYTES = 1 << 30
 
 _NOT_SPACE = re.compile(r"\S")
+_OTHER_SCRIPT = re.compile(rb"[\xa1-\xfe]{4}")  # a word in a Cyrillic, Greek or East Asian code page
 _JSON_OPENING = re.compile(r'\s*(\{\s*["\'}]|\[\s*[\[{\]"])')
 
 _logger = logging.getLogger(__name__)
@@ -36,6 +38,14 @@ def file_errors(path: Path) -> Iterator[None]:
 def read_text(path: Path) -> str:
     """The text of a file that is not blank."""
     return decoded(read_bytes(path), path)
+
+
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[str]:
+    """That text. Any `InputError` that is raised inside names the file."""
+    content = read_text(path)
+    with at(path):
+        yield content
 
 
 def read_bytes(path: Path) -> bytes:
@@ -61,7 +71,8 @@ def decoded(data: bytes, path: Path, *, may_be_blank: bool = False, may_be_damag
         content = data.decode(encoding, "replace")
         stray = content.count("\ufffd")
         is_unicode = 2 * stray < sum(not character.isascii() for character in content)
-        if not is_unicode and (
+        may_be_western = not (is_unicode or _OTHER_SCRIPT.search(data))
+        if may_be_western and (
             western := charset_normalizer.from_bytes(data, cp_isolation=["cp1252"]).best()
         ):
             _logger.warning("%s: not UTF-8, so the file is read as Windows-1252", place)
@@ -97,6 +108,21 @@ def json_values(content: str) -> Iterator[tuple[int, Any]]:
         yield line, value
 
 
+def json_record(content: str) -> Record:
+    """The one object that the text holds."""
+    (_, value), *others = json_values(content)
+    if others:
+        raise InputError(f"line {others[0][0]}: expected one JSON object, and here another value begins")
+    return record(value)
+
+
+def toml_record(content: str) -> Record:
+    try:
+        return tomllib.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"not TOML: {error}") from None
+
+
 def json_records(content: str) -> Iterator[tuple[str, Any]]:
     """The records of JSON Lines, or of one JSON list, each with its place."""
     for line, value in json_values(content):
@@ -104,6 +130,14 @@ def json_records(content: str) -> Iterator[tuple[str, Any]]:
             yield from ((f"entry {count}", item) for count, item in enumerate(value, 1))
         else:
             yield f"line {line}", value
+
+
+def objects(records: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Record]]:
+    """The same, where each must be an object."""
+    for place, value in records:
+        with at(place):
+            entry = record(value)
+        yield place, entry
 
 
 def check_version(entry: Record, key: str, version: int) -> None:
@@ -144,6 +178,10 @@ def write_text(path: Path, pieces: Iterable[str]) -> None:
             return
     with replacing(path) as draft, draft.open("w", encoding="utf-8") as file:
         file.writelines(pieces)
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, [json.dumps(value, indent=2), "\n"])
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> Record:

@@ -1,12 +1,14 @@
-"""A progress bar on standard error, for work that turns files into features."""
+"""A progress bar on standard error."""
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Collection, Iterator
+from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
     from rich.progress import Progress
+
+_T = TypeVar("_T")
 
 
 @contextlib.contextmanager
@@ -23,6 +25,14 @@ def progress_bar(title: str, total: int, unit: str) -> Iterator[Callable[[int], 
         else:
             _display.cache_clear()
             bars.stop()
+
+
+def track(items: Collection[_T], description: str, unit: str = "videos") -> Iterator[_T]:
+    """The items, behind a progress bar."""
+    with progress_bar(description, len(items), unit) as advance:
+        for item in items:
+            yield item
+            advance(1)
 
 
 @functools.cache

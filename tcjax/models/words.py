@@ -11,6 +11,7 @@ from jaxtyping import Float
 
 from tcjax.data.grounding.variants import words
 from tcjax.errors import InputError
+from tcjax.io import fields, files
 
 LEARNED_WORDS = "words"  # as `model.text_encoder`
 MAX_WORDS = 2000  # attention among them grows with the square
@@ -32,11 +33,8 @@ class WordEncoder:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        file = folder / "vocabulary.json"
-        try:
-            return cls(json.loads(file.read_bytes()))
-        except (OSError, ValueError) as error:
-            raise InputError(f"{file}: damaged: {error}") from error
+        with files.reading(folder / "vocabulary.json") as content:
+            return cls([fields.text(word) for _, word in files.json_records(content)])
 
     @property
     def width(self) -> int:
@@ -60,5 +58,4 @@ class WordEncoder:
         return [np.equal.outer(ids, columns).astype(np.float32) for ids in self.tokenize(sentences)]
 
     def save(self, folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / "vocabulary.json").write_text(self._json)
+        files.write_text(folder / "vocabulary.json", [self._json])

@@ -1,8 +1,6 @@
 """From a video file to its rows of features, with decoding alongside encoding, and a cache."""
 
 import collections
-import concurrent.futures
-import contextlib
 import itertools
 import logging
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -18,6 +16,7 @@ from tcjax.errors import InputError
 from tcjax.io.digests import digest, file_digest
 from tcjax.io.fields import at
 from tcjax.io.progress import progress_bar
+from tcjax.io.read_ahead import ReadAhead
 from tcjax.media import listing
 from tcjax.media.video_files import frames_every
 from tcjax.media.video_index import check_file, read_index
@@ -102,9 +101,9 @@ def video_tracks(
             yield None if last is not None and np.array_equal(pixels, last) else pixels
             last = pixels
 
-    def finish(path: Path, source: str, frames: _ReadAhead) -> Track | InputError:
+    def finish(path: Path, source: str, frames: ReadAhead[Pixels | None]) -> Track | InputError:
         try:
-            with contextlib.closing(frames):
+            with frames:
                 rows = _rows(frames, embed, advance)
             if file_digest(path) != source:
                 raise InputError(f"{path}: the file changed while it was being read")
@@ -113,10 +112,10 @@ def video_tracks(
             return error
 
     embed = encoder.image_stream(stride > 1)
-    started: collections.deque[tuple[Path, str, _ReadAhead]] = collections.deque()
+    started: collections.deque[tuple[Path, str, ReadAhead[Pixels | None]]] = collections.deque()
     try:
         for path, source in videos:
-            started.append((path, source, _ReadAhead(decode(path))))
+            started.append((path, source, ReadAhead(decode(path), _FRAMES_AHEAD)))
             if len(started) > _VIDEOS_AHEAD:
                 yield finish(*started.popleft())
         while started:
@@ -167,25 +166,3 @@ def _rows(
         batches.append(vectors)
         advance(len(vectors))
     return np.concatenate(batches).repeat(repeats, axis=0)
-
-
-class _ReadAhead:
-    """Runs a generator in a thread of its own, a bounded way ahead of its reader."""
-
-    _END = object()
-
-    def __init__(self, frames: Generator[Pixels | None]) -> None:
-        self._frames, self._thread = frames, concurrent.futures.ThreadPoolExecutor(1)
-        self._pending = collections.deque(self._request() for _ in range(_FRAMES_AHEAD))
-
-    def _request(self) -> concurrent.futures.Future:
-        return self._thread.submit(next, self._frames, self._END)
-
-    def __iter__(self) -> Iterator[Pixels | None]:
-        while (frame := self._pending.popleft().result()) is not self._END:
-            self._pending.append(self._request())
-            yield frame
-
-    def close(self) -> None:
-        self._thread.shutdown(cancel_futures=True)
-        self._frames.close()

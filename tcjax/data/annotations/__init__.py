@@ -56,15 +56,11 @@ def file_and_split(path: Path) -> tuple[Path, str]:
 
 
 def _from_json(path: Path, content: str, hints: Hints) -> Annotations:
-    rest = files.json_records(content)
-    place, value = next(rest, ("", {}))
-    with fields.at(place):
-        first = fields.record(value)
+    rest = files.objects(files.json_records(content))
+    place, first = next(rest, ("", {}))
     if isinstance(listed := first.get("annotations"), list) and listed:  # as COCO has it
-        rest = ((f"annotation {number}", item) for number, item in enumerate(listed, 1))
-        place, value = next(rest)
-        with fields.at(place):
-            first = fields.record(value)
+        rest = files.objects((f"annotation {number}", item) for number, item in enumerate(listed, 1))
+        place, first = next(rest)
     entries = itertools.chain([(place, first)], rest)
     if "QA" in first:
         return instructions.annotations(path, entries)
@@ -80,8 +76,9 @@ def _from_json(path: Path, content: str, hints: Hints) -> Annotations:
         return benchmarks.moment_detr(path, entries)
     if isinstance(first.get("videos"), list):
         return records.ego4d(path, first)
-    if name := records.format_of(first):
-        return records.flat(path, name, entries)
+    for name, keys in records.FORMATS.items():
+        if first.keys() >= {keys.video, keys.sentence, keys.span}:
+            return records.flat(path, name, entries)
     raise InputError(
         f"{place}: not a format that tcjax reads: expected videos with 'sentences' and 'timestamps', or "
         "records with 'vid' and 'query', with 'video', 'sentence' and 'timestamp', or with 'video' and 'QA'; "

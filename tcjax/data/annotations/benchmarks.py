@@ -1,7 +1,7 @@
 """The formats that the field's benchmarks are published in."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ from tcjax.data.annotations.queries import Annotations, Columns, Probes, Query, 
 from tcjax.data.annotations.times import Hints, undecided
 from tcjax.errors import InputError
 from tcjax.io import fields
-from tcjax.io.fields import Record, at, list_of, optional, quote, required
+from tcjax.io.fields import Record, Records, at, list_of, optional, quote, required
 from tcjax.timeline import Span
 
 _CHARADES_LINE = re.compile(r"\s*(\S+)\s+(\S+)\s+([^\s#]+)\s*##(.*)")
@@ -58,7 +58,7 @@ def charades(path: Path, content: str) -> Annotations:
     return Annotations(path, "Charades-STA", queries, {})
 
 
-def activitynet(path: Path, records: Iterable[tuple[str, Any]], hints: Hints) -> Annotations:
+def activitynet(path: Path, records: Records, hints: Hints) -> Annotations:
     """One object with an entry for each video. TACoS counts in frames; CON adds probes."""
     videos = []
     for key, value in _entries(records):
@@ -87,7 +87,7 @@ def activitynet(path: Path, records: Iterable[tuple[str, Any]], hints: Hints) ->
     return Annotations(path, name, queries, durations, synthetic, writer)
 
 
-def timelens_bench(path: Path, records: Iterable[tuple[str, Any]]) -> Annotations:
+def timelens_bench(path: Path, records: Records) -> Annotations:
     """One object with an entry for each video, of `queries` and `spans`."""
     queries: list[Query] = []
     durations: dict[str, float] = {}
@@ -112,14 +112,13 @@ def writer_mark(annotations: Annotations) -> Record:
     return {"probe_labels": "model-labelled", "probe_model": writer} if writer else {}
 
 
-def moment_detr(path: Path, records: Iterable[tuple[str, Any]]) -> Annotations:
+def moment_detr(path: Path, records: Records) -> Annotations:
     """One record for each query, with any number of windows and, optionally, saliency."""
     queries = []
     durations: dict[str, float] = {}
     synthetic = False
-    for place, value in records:
+    for place, entry in records:
         with at(place):
-            entry = fields.record(value)
             if entry.keys() & {"pred_relevant_windows", "timestamp"} and "relevant_windows" not in entry:
                 raise InputError(
                     "these look like predictions; annotations keep their spans in 'relevant_windows'"
@@ -142,12 +141,9 @@ def moment_detr_query(entry: Record) -> Query:
     )
 
 
-def _entries(records: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+def _entries(records: Records) -> Iterator[tuple[str, Any]]:
     """The entries of the file's object, or of each of its objects if several files were joined."""
-    for place, value in records:
-        with at(place):
-            videos = fields.record(value)
-        yield from videos.items()
+    return (entry for _, videos in records for entry in videos.items())
 
 
 def _per_sentence(entry: Record, key: str, parse: Any) -> list[Any]:

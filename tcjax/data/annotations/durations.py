@@ -14,24 +14,25 @@ from tcjax.io.fields import at, quote, required
 _COLUMNS = ("video", "duration")
 
 
-def read_durations(path: str | Path, *, time_format: TimeFormat | None = None) -> dict[str, float]:
-    """Each video's length in seconds, from a table of video and duration or a JSON object by video."""
-    content = content_of(files.read_bytes(Path(path)), Path(path))
+def read_durations(*paths: str | Path, time_format: TimeFormat | None = None) -> dict[str, float]:
+    """Each video's length in seconds, from tables of video and duration or JSON objects by video."""
     durations: dict[str, float] = {}
-    with at(path):
-        if isinstance(content, str) and files.is_json(content):
-            _from_json(content, durations)
-        else:
-            _from_table(content, durations, Hints(time_format=time_format))
-        if not durations:
-            raise InputError("the table has no rows")
+    for path in map(Path, paths):
+        content, own = content_of(files.read_bytes(path), path), dict[str, float]()
+        with at(path):
+            if isinstance(content, str) and files.is_json(content):
+                _from_json(content, own)
+            else:
+                _from_table(content, own, Hints(time_format=time_format))
+            if not own:
+                raise InputError("the table has no rows")
+        durations |= own
     return durations
 
 
 def _from_json(content: str, durations: dict[str, float]) -> None:
-    for place, value in files.json_records(content):
+    for place, entry in files.objects(files.json_records(content)):
         with at(place):
-            entry = fields.record(value)
             if key := next((key for key in ("vid", "video", "video_id") if key in entry), None):
                 note_duration(durations, required(entry, key, fields.video_in_path), _duration(entry))
                 continue

@@ -2,14 +2,14 @@
 
 import logging
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from tcjax.data.annotations.benchmarks import note_duration
 from tcjax.data.annotations.queries import Annotations, Query
 from tcjax.io import fields
-from tcjax.io.fields import at, list_of, optional, required
+from tcjax.io.fields import Records, at, list_of, optional, required
 from tcjax.timeline import Span
 from tcjax.timeline.answers import parse_spans
 
@@ -23,13 +23,12 @@ _ANSWER_FORMAT = re.compile(
 _logger = logging.getLogger(__name__)
 
 
-def annotations(path: Path, records: Iterable[tuple[str, Any]]) -> Annotations:
+def annotations(path: Path, records: Records) -> Annotations:
     queries = []
     durations: dict[str, float] = {}
     synthetic, others, unquoted = False, 0, 0
-    for place, value in records:
+    for place, entry in records:
         with at(place):
-            entry = fields.record(value)
             video = required(entry, "video", fields.video_in_path)
             note_duration(durations, video, optional(entry, "length", fields.positive))
             synthetic |= bool(optional(entry, "synthetic", fields.flag))
@@ -51,11 +50,10 @@ def annotations(path: Path, records: Iterable[tuple[str, Any]]) -> Annotations:
     return Annotations(path, "TimeIT/VTune", queries, durations, synthetic)
 
 
-def pairs(records: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, str, str]]:
+def pairs(records: Records) -> Iterator[tuple[str, str, str]]:
     """The video, question and answer of every pair, whatever it asks."""
-    for place, value in records:
+    for place, entry in records:
         with at(place):
-            entry = fields.record(value)
             video = required(entry, "video", fields.video_in_path)
             yield from ((video, *pair) for pair in required(entry, "QA", list_of(_pair)))
 

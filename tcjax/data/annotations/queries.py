@@ -5,6 +5,7 @@ import difflib
 import logging
 import math
 import re
+import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Self
@@ -26,7 +27,7 @@ _logger = logging.getLogger(__name__)
 
 def split_name(word: str) -> str:
     """The same for `Val`, `valid` and `dev`."""
-    return _SPLITS.get(word.casefold(), word.casefold())
+    return _SPLITS.get(name := unicodedata.normalize("NFKC", word).casefold(), name)
 
 
 def other_columns(entry: Record, known: Collection[str]) -> Columns:

@@ -4,7 +4,7 @@ import collections
 import logging
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from tcjax.data.annotations.benchmarks import note_duration
 from tcjax.data.annotations.queries import Annotations, Query, other_columns
 from tcjax.errors import InputError
 from tcjax.io import fields
-from tcjax.io.fields import Record, at, list_of, optional, required
+from tcjax.io.fields import Record, Records, at, list_of, optional, required
 from tcjax.timeline import Span, parse_span
 
 _records = list_of(fields.record)
@@ -38,20 +38,12 @@ FORMATS = {
 }
 
 
-def format_of(entry: Record) -> str | None:
-    fitting = (
-        name for name, keys in FORMATS.items() if entry.keys() >= {keys.video, keys.sentence, keys.span}
-    )
-    return next(fitting, None)
-
-
-def flat(path: Path, name: str, records: Iterable[tuple[str, Any]]) -> Annotations:
+def flat(path: Path, name: str, records: Records) -> Annotations:
     """A file that is cut into clips in several ways gives a video for each, called `ID_START`."""
     keys, found = FORMATS[name], []
     stretches = collections.defaultdict(set)
-    for place, value in records:
+    for place, entry in records:
         with at(place):
-            entry = fields.record(value)
             video = required(entry, keys.video, fields.video_in_path)
             start, end = (optional(entry, key, fields.number) for key in (keys.cut, keys.cut_end))
             stretches[video].add(cut := Span(start or 0, end or math.inf))
@@ -68,21 +60,19 @@ def flat(path: Path, name: str, records: Iterable[tuple[str, Any]]) -> Annotatio
                 durations, video, fields.positive(round(cut.length, 6)) if cut.end < math.inf else stated
             )
             span, sentence = optional(entry, keys.span, _span), required(entry, keys.sentence, fields.words)
-            own_id, columns = (
-                optional(entry, keys.id, fields.identifier),
-                other_columns(entry, (*keys, "duration")),
-            )
+            own_id = optional(entry, keys.id, fields.identifier)
+            columns = other_columns(entry, (*keys, "duration"))
             queries.append(Query(video, sentence, (span,) if span else (), own_id, columns=columns))
     return Annotations(path, name, queries, durations, cuts=cuts)
 
 
-def timelens(path: Path, records: Iterable[tuple[str, Any]]) -> Annotations:
+def timelens(path: Path, records: Records) -> Annotations:
     """TimeLens-100K, with a record for each video and its `events`."""
     queries: list[Query] = []
     durations: dict[str, float] = {}
-    for place, value in records:
+    for place, entry in records:
         with at(place):
-            video = required(entry := fields.record(value), "video_path", fields.video_in_path)
+            video = required(entry, "video_path", fields.video_in_path)
             note_duration(durations, video, optional(entry, "duration", fields.positive))
             for number, event in enumerate(required(entry, "events", _records), 1):
                 with at(f"event {number}"):

@@ -12,6 +12,7 @@ from tcjax.timeline.clock import parse_clock
 
 TimeFormat = Literal["seconds", "frames", "hh:mm:ss", "mm:ss"]
 
+_NARROW = str.maketrans("−０１２３４５６７８９．，：", "-0123456789.,:")
 _UNIT = re.compile(r"(?<=\d) ?(s|secs?|seconds?)$", re.IGNORECASE)
 _SPACED_THOUSANDS = re.compile(r"(?<=\d)[\s'’](?=\d{3}\b)")
 _ONE_MARK_BEFORE_THREE = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
@@ -90,4 +91,4 @@ def check_hours(cells: Collection[tuple[int, str, float | None]]) -> None:
 
 
 def _bare(cell: str) -> str:
-    return _SPACED_THOUSANDS.sub("", _UNIT.sub("", cell)).replace("−", "-")
+    return _SPACED_THOUSANDS.sub("", _UNIT.sub("", cell.translate(_NARROW)))

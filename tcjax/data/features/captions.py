@@ -26,9 +26,8 @@ def read_captions(path: Path) -> dict[str, tuple[str, ...]]:
     """Each video's captions in order. A blank one stands for a clip without a caption."""
     content, videos = _read(path), {}
     with at(path):
-        for place, value in files.json_records(content):
+        for place, entry in files.objects(files.json_records(content)):
             with at(place):
-                entry = fields.record(value)
                 key = next((key for key in _ID_KEYS if key in entry), _ID_KEYS[0])
                 video = required(entry, key, _video_id)
                 if video in videos:

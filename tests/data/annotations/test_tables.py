@@ -119,6 +119,13 @@ def test_durations_from_json(file, content):
     assert read_durations(file(content)) == {"a": 30.5}
 
 
+def test_full_width_digits_and_letters_are_read(tmp_path):
+    content = "video,start,end,sentence,split\na,１．５,０：０９,it,ｔｒａｉｎ\nb,1,2,that,test"
+    (tmp_path / "table").write_text(content, "utf-8")
+    [query] = read_annotations(tmp_path / "table#train").queries
+    assert query.windows == ((1.5, 9),)
+
+
 def test_windows_1252_is_read(tmp_path):
     (tmp_path / "table").write_bytes(f"{HEADER}a,1,2,“café” – crème".encode("cp1252"))
     assert read_annotations(tmp_path / "table").queries[0].sentence == "“café” – crème"
