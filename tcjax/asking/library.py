@@ -15,11 +15,10 @@ from tcjax.asking.vector_index import Entry, VectorIndex
 from tcjax.data.features.encoder_names import identity
 from tcjax.errors import InputError, printable
 from tcjax.io.digests import digest, file_state
-from tcjax.io.fields import VIDEO_SUFFIXES
+from tcjax.io.fields import FEATURE_SUFFIXES, VIDEO_SUFFIXES
 from tcjax.io.files import file_errors
 from tcjax.io.progress import progress_bar
 from tcjax.loading import LoadedModel
-from tcjax.loading.feature_kind import FEATURE_SUFFIXES
 from tcjax.media import listing
 from tcjax.media.subtitles import file_beside
 from tcjax.models.answering import sigmoid

@@ -78,7 +78,7 @@ def write_clips(folder: Path | None, found: Sequence[tuple[Path, "Answer"]]) -> 
 
 
 def _holds_features(path: Path) -> bool:
-    from tcjax.loading.feature_kind import FEATURE_SUFFIXES
+    from tcjax.io.fields import FEATURE_SUFFIXES
 
     return path.suffix.lower() in FEATURE_SUFFIXES
 

@@ -12,6 +12,7 @@ from tcjax.data.features.files import read_track
 from tcjax.errors import InputError
 from tcjax.io import fields
 from tcjax.io.digests import remembered
+from tcjax.io.fields import FEATURE_SUFFIXES
 from tcjax.io.files import file_errors
 from tcjax.media import listing
 from tcjax.timeline import Video
@@ -19,8 +20,6 @@ from tcjax.timeline import Video
 if TYPE_CHECKING:
     from tcjax.pretrained.siglip_encoder import SiglipEncoder
     from tcjax.training.run import Run
-
-FEATURE_SUFFIXES = (".npy", ".npz", ".safetensors")
 
 
 def check_source(path: Path) -> float | None:

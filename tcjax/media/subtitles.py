@@ -4,11 +4,11 @@ import functools
 import json
 import locale
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Sequence
 from pathlib import Path
 
 from tcjax.io.digests import FileState, file_state, remembered
-from tcjax.io.fields import VIDEO_SUFFIXES
+from tcjax.io.fields import FEATURE_SUFFIXES, VIDEO_SUFFIXES
 from tcjax.io.files import file_errors
 from tcjax.media.timed_text import SUBTITLE_SUFFIXES, Cue, holds_moments, read_cues
 
@@ -27,20 +27,36 @@ def file_beside(video: Path) -> Path | None:
 
 @functools.lru_cache(maxsize=16)
 def _subtitle_files(folder: Path, state: FileState) -> dict[str, list[Path]]:
-    """By the name of their video, the best first. A folder of many videos is listed once."""
+    """A folder of many videos is listed once."""
     with file_errors(folder):
         paths = list(folder.iterdir())
-    videos, ranked = {path.stem for path in paths if path.suffix.lower() in VIDEO_SUFFIXES}, []
-    for path in (path for path in paths if path.suffix.lower() in SUBTITLE_SUFFIXES):
+    videos = {path.stem for path in paths if path.suffix.lower() in (*VIDEO_SUFFIXES, *FEATURE_SUFFIXES)}
+    return by_video((path for path in paths if path.suffix.lower() in SUBTITLE_SUFFIXES), videos)
+
+
+def by_video(subtitles: Iterable[Path], videos: Container[str]) -> dict[str, list[Path]]:
+    """Subtitle files by the name of their video, the best first.
+
+    Tags come off a name until one of `videos` is left. If none is, those from the first language on do.
+    """
+    ranked = []
+    for path in subtitles:
         name, tags = path.stem, list[str]()
-        while name not in videos and _is_tag(tag := Path(name).suffix[1:].lower()):
+        while name not in videos and _is_tag((tag := Path(name).suffix[1:]).lower()):
             name, tags = Path(name).stem, [tag, *tags]
+        while name not in videos and tags and not _is_language(tags[0].lower()):
+            name += f".{tags.pop(0)}"
+        tags = [tag.lower() for tag in tags]
         is_other_language = bool(tags) and not any(map(_ENGLISH.match, tags))
         ranked.append(("forced" in tags, is_other_language, len(tags), path, name))
     found: dict[str, list[Path]] = {}
     for *_, path, name in sorted(ranked):
         found.setdefault(name, []).append(path)
     return found
+
+
+def _is_language(tag: str) -> bool:
+    return len(re.split("[-_]", tag)[0]) == 2 or bool(_ENGLISH.match(tag)) or tag in locale.locale_alias
 
 
 def _is_tag(word: str) -> bool:

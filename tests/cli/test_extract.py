@@ -11,9 +11,11 @@ from tcjax.cli import main
 from tcjax.data.features import Features
 from tcjax.data.features.files import read_track
 from tcjax.data.features.folder import FeatureFolder
+from tcjax.data.features.transcripts import from_subtitles
 from tcjax.errors import InputError
-from tcjax.media.timed_text import Cue, srt, webvtt
+from tcjax.media.timed_text import MOMENTS_MARKS, Cue, srt, webvtt
 from tcjax.media.video_writer import write_video
+from tcjax.pretrained import extraction
 from tcjax.pretrained.sentence_encoder import SentenceEncoder
 from tcjax.pretrained.siglip_encoder import SiglipEncoder
 from tcjax.pretrained.video_features import video_features
@@ -193,6 +195,32 @@ def test_subtitles_become_a_track_beside_the_frames(extract, videos, tiny_bert, 
     np.testing.assert_allclose(video.features[:, 16:], expected, atol=1e-5)
 
 
+def test_python_goes_on_with_the_encoder_that_a_folder_was_begun_with(videos, tiny_siglip, tmp_path):
+    assert extraction.extract(str(videos / "a.mp4"), tmp_path / "out", encoder=tiny_siglip) == (["a"], [], [])
+    assert extraction.extract([videos], tmp_path / "out") == (["z", "crème: 1"], ["a"], [])
+
+
+@pytest.mark.parametrize(
+    ("names", "read"),
+    [
+        (["m.en.sdh.srt"], {"m": "m.en.sdh.srt"}),
+        (["m.fr.srt", "m.English.vtt", "m.en.forced.srt"], {"m": "m.English.vtt"}),
+        (
+            ["trip.nyc.srt", "go.nyc.es-419.srt"],
+            {"trip.nyc": "trip.nyc.srt", "go.nyc": "go.nyc.es-419.srt"},
+        ),
+        (["m.mp4.srt", "m.vtt"], {"m": "m.mp4.srt"}),  # the second holds moments that tcjax found
+    ],
+)
+def test_subtitles_are_named_as_for_a_question(names, read, tmp_path, caplog):
+    for name in names:
+        mark = MOMENTS_MARKS["vtt"] * (name == "m.vtt")
+        (tmp_path / name).write_text(webvtt([Cue(0, 1, name)]) + mark)
+    found = from_subtitles([tmp_path / name for name in names], {}, {}, 1, pytest.fail)
+    assert {video: own.cues[0].text for video, own in found.items()} == read
+    assert all(name in caplog.text for name in set(names) - set(read.values()))
+
+
 def test_a_query_is_embedded_as_in_bulk(tiny_bert):
     encoder = SentenceEncoder(tiny_bert)
     np.testing.assert_allclose(encoder.embed_query("a b"), encoder.embed(["a b", "c"])[0], atol=1e-5)
@@ -214,7 +242,7 @@ def test_each_caption_is_a_row_and_is_embedded_once_and_whole(extract, tiny_bert
 
     seen, long = [], "a a a a a a b c"
     monkeypatch.setattr(SentenceEncoder, "embed", embed)
-    monkeypatch.setattr("tcjax.pretrained.text_features._CUES_PER_GROUP", 1)
+    monkeypatch.setattr("tcjax.pretrained.extraction._CUES_PER_GROUP", 1)
     records = [
         {"vid": "x_0.0_6.0", "captions": ["a", " ", "b"]},
         {"vid": "../y.mp4", "captions": ["b", long]},

@@ -119,3 +119,9 @@ def test_latin_1_is_read_and_another_alphabet_is_not_garbled(tmp_path):
     (tmp_path / "a.srt").write_bytes("1\n0:01 --> 0:02\nпривет".encode("cp1251"))
     with pytest.raises(InputError, match="line 3: not UTF-8"):
         read_cues(tmp_path / "a.srt")
+
+
+def test_a_note_is_no_cue_and_chapters_of_one_second_are_one(tmp_path):
+    (tmp_path / "a.vtt").write_text("WEBVTT\n\nNOTE\n10:30 -> lunch\n\n00:01.000 --> 00:02.000\nHello")
+    assert read_cues(tmp_path / "a.vtt") == [(1, 2, "Hello")]
+    assert chapters([Cue(0.1, 0.5, "Mix"), Cue(0.5, 2, "Pour")]) == "0:00 Mix; Pour\n"

@@ -2,8 +2,7 @@
 
 import dataclasses
 import logging
-import re
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,15 +11,15 @@ from jaxtyping import Float
 from tcjax.data.features.captions import read_captions
 from tcjax.errors import InputError
 from tcjax.io.digests import digest
-from tcjax.io.fields import at, quote, some
+from tcjax.io.fields import at, quote, some, video_id
 from tcjax.media import listing
-from tcjax.media.timed_text import Cue, read_cues
+from tcjax.media.subtitles import by_video
+from tcjax.media.timed_text import Cue, holds_moments, read_cues
 from tcjax.media.video_index import read_index
 from tcjax.timeline.clips import clip_edges
 
 _logger = logging.getLogger(__name__)
 
-_LANGUAGE = re.compile(r"(.+)\.([a-z]{2,3})(?:[-_][A-Za-z]{2,4})?")
 _INSTANT_SECONDS = 1e-3
 # In seconds. A later cue is more likely a slip, or an editor's mark for "until the end".
 _LONGEST_UNSTATED = 6 * 3600
@@ -76,15 +75,20 @@ def from_subtitles(
     report: Callable[[InputError], None],
 ) -> dict[str, Transcript]:
     """Each lasts as long as its video, where the file or its duration is given. Faults go to `report`."""
-    files: dict[str, list[Path]] = {video: [] for video in videos}
-    known = videos.keys() | durations.keys()
-    for path in subtitles:
-        files.setdefault(_video_of(path, known), []).append(path)
+    files = {video: list[Path]() for video in videos}
+    known = {path.stem for paths in videos.values() for path in paths} | videos.keys() | durations.keys()
+    for name, own in by_video(subtitles, known).items():
+        files.setdefault(video_id(name), []).extend(own)
     transcripts = {}
-    for video, paths in files.items():
+    for video, found in files.items():
         try:
-            if len(paths) > 1:
-                raise InputError(f"{', '.join(map(str, paths))}: all are for {quote(video)}; give one")
+            paths = [path for path in found if not holds_moments(path)]
+            if others := [path for path in paths[1:] if path.name == paths[0].name]:
+                raise InputError(f"{paths[0]} and {others[0]} are both for {quote(video)}; give one")
+            if passed := [path.name for path in found if path not in paths[:1]]:
+                _logger.warning("%s: subtitles that are not read: %s", quote(video), some(passed))
+            if not paths and video not in videos:
+                continue
             cues = read_cues(paths[0], may_be_damaged=True) if paths else []
             duration = (
                 read_index(listing.only(videos[video])).duration if video in videos else durations.get(video)
@@ -94,8 +98,15 @@ def from_subtitles(
             transcripts[video] = Transcript(cues, edges, duration)
         except InputError as error:
             report(error)
-    for note, names in _notes(transcripts):
-        if names:
+    notes: dict[str, Callable[[Transcript], bool]] = {
+        "without subtitles, so all rows are zeros": lambda t: not t.cues,
+        "without a video or --durations, so the rows end at the last cue": lambda t: t.duration is None,
+        "with cues after the video's end, which are left out": lambda t: any(
+            cue.start >= t.edges[-1] for cue in t.cues
+        ),
+    }
+    for note, applies in notes.items():
+        if names := [video for video, transcript in transcripts.items() if applies(transcript)]:
             _logger.warning("%s: %s", note, some(names, 3))
     return transcripts
 
@@ -107,27 +118,3 @@ def _last_end(cues: Sequence[Cue]) -> float:
             "correct it, or give the video or its --durations"
         )
     return last.end + _INSTANT_SECONDS
-
-
-def _video_of(path: Path, known: Collection[str]) -> str:
-    """The id in `ID.srt` or `ID.en.srt`."""
-    name = listing.file_id(path)
-    if (
-        name not in known
-        and (tagged := _LANGUAGE.fullmatch(name))
-        and (tagged[1] in known or len(tagged[2]) == 2)
-    ):
-        return tagged[1]
-    return name
-
-
-def _notes(transcripts: Mapping[str, Transcript]) -> Iterator[tuple[str, list[str]]]:
-    tests: dict[str, Callable[[Transcript], bool]] = {
-        "without subtitles, so all rows are zeros": lambda t: not t.cues,
-        "without a video or --durations, so the rows end at the last cue": lambda t: t.duration is None,
-        "with cues after the video's end, which are left out": lambda t: any(
-            cue.start >= t.edges[-1] for cue in t.cues
-        ),
-    }
-    for note, test in tests.items():
-        yield note, [video for video, transcript in transcripts.items() if test(transcript)]
