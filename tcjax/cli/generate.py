@@ -13,21 +13,15 @@ Times are in seconds, and may overlap or leave gaps. Prompts without times share
 
 import argparse
 import dataclasses
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from tcjax.cli import arguments
 from tcjax.cli.outputs import check_outputs
 from tcjax.data.prompt_timeline import read_timeline
 from tcjax.errors import InputError
-from tcjax.io import fields, files
-from tcjax.io.progress import progress_bar
+from tcjax.io import fields
 from tcjax.runtime import use_compilation_cache
-
-if TYPE_CHECKING:
-    from tcjax.models.generation.generator import Generator, Plan
 
 _PLOTS = (".png", ".svg", ".pdf")
 _TIMELINE = ("global_prompt", "negative", "duration")
@@ -48,14 +42,14 @@ def main(argv: Sequence[str] | None = None) -> None:
     generator.settings(**changes)  # apart, so that a bad option is not blamed on the file
     with fields.at(options.timeline):
         plan = generator.plan(timeline, **changes)
-    print(_summary(plan), flush=True)
+    print(plan.summary(), flush=True)
     if options.plot:
         from tcjax.report.prior import write_prior
 
         write_prior(options.plot, plan)
         print(f"Wrote {options.plot}.")
     if options.out:
-        _write(options.out, generator, plan, options.seed)
+        generator.write(plan, options.out, options.seed)
         print(f"Wrote {options.out}.")
 
 
@@ -133,37 +127,3 @@ def _scales(text: str) -> list[float]:
 
 def _given(options: argparse.Namespace, names: Sequence[str]) -> dict:
     return {name: value for name in names if (value := getattr(options, name)) is not None}
-
-
-def _summary(plan: "Plan") -> str:
-    settings = plan.settings
-    lines = [
-        f"{plan.frames} frames of {settings.width}x{settings.height} at {plan.fps:g} fps, "
-        f"from {len(plan.times)} latent frames and {plan.tokens.mask.sum()} tokens"
-    ]
-    for index, (text, (start, end)) in enumerate(zip(plan.texts, plan.spans, strict=True)):
-        frames = ((start <= plan.times) & (plan.times <= end)).nonzero()[0]
-        tokens = (plan.tokens.owners == index).nonzero()[0]
-        ranges = f"latent frames {frames[0]}-{frames[-1]}", f"tokens {tokens[0]}-{tokens[-1]}"
-        lines.append(f"{start:6.2f} to {end:5.2f} s  {ranges[0]:20} {ranges[1]:15} {fields.quote(text)}")
-    return "\n".join(lines)
-
-
-def _write(path: Path, generator: "Generator", plan: "Plan", seed: int) -> None:
-    import jax
-
-    from tcjax.media.video_writer import write_video
-
-    with files.file_errors(path):  # a folder that cannot be written is better found now than in an hour
-        path.parent.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=path.parent).close()
-    try:
-        with progress_bar("Sampling", plan.settings.steps, "steps") as advance:
-            frames = generator.generate(plan, seed, lambda: advance(1))
-        write_video(path, frames, plan.fps)
-    except jax.errors.JaxRuntimeError as error:
-        if "RESOURCE_EXHAUSTED" not in str(error):
-            raise
-        raise InputError(
-            "the device ran out of memory; try a smaller model, --height, --width or --duration"
-        ) from error

@@ -1,20 +1,25 @@
 """Finds what is wrong with a data set, all at once, before any compute is spent on it."""
 
 import collections
+import contextlib
 import dataclasses
 import itertools
+import re
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from tcjax.data import data_folder
-from tcjax.data.annotations import Annotations, Query
+from tcjax.data.annotations import Annotations, Query, read_annotations, read_durations
 from tcjax.data.annotations.queries import TEST, TRAIN, VALIDATION, tiny_labels
+from tcjax.data.annotations.times import TimeFormat
 from tcjax.data.events import sentence_key
 from tcjax.data.features import Features
 from tcjax.errors import InputError
-from tcjax.io.fields import quote
+from tcjax.io.fields import quote, some
 
+_FEATURE_NAMES = ("features", "features.h5", "features.hdf5")
 _SLACK_ROWS, _SLACK_SHARE = 2, 0.1  # a rule of thumb: extractors drop or pad a few rows at the end
 
 
@@ -34,15 +39,76 @@ class Finding:
     cases: Sequence[str]
 
 
-def audit(splits: Sequence[Annotations], features: Features | None) -> list[Finding]:
-    """The findings, fatal ones first."""
-    findings = list(_shared_videos(splits))
+class Audit(NamedTuple):
+    """What was read, the findings with the fatal ones first, and the files of a split in another format."""
+
+    splits: Sequence[Annotations]
+    features: Features | None
+    findings: Sequence[Finding]
+    unread: Sequence[Path]
+
+
+def audit(
+    paths: Sequence[str | Path],
+    *,
+    features: Sequence[str | Path] | None = None,
+    clip_seconds: float | None = None,
+    durations: Sequence[str | Path] = (),
+    time_format: TimeFormat | None = None,
+) -> Audit:
+    """Checks annotations, and their features if there are any.
+
+    Args:
+        paths: Annotation files, or folders of them.
+        features: As for `Features`. By default, `features` in such a folder.
+        clip_seconds: The time that a row of them covers.
+        durations: Files that give the videos' durations, beside any in such a folder.
+        time_format: Decides where the times have two readings.
+    """
+    folders = [path for path in map(Path, paths) if path.is_dir()]
+    files = [file for path in map(Path, paths) for file in _annotation_files(path, durations)]
+    known = data_folder.stated_durations([file for f in folders for file in data_folder.duration_files(f)])
+    known |= read_durations(*durations, time_format=time_format)
+    splits, findings = list[Annotations](), []
+    for file in files:
+        try:
+            whole = read_annotations(file, durations=known, time_format=time_format)
+            splits += [whole.in_split(name) for name in whole.splits] or [whole]
+        except InputError as error:
+            findings.append(Finding("unreadable", str(file), True, "unreadable annotations", [str(error)]))
+    beside = [folder / name for folder in folders for name in _FEATURE_NAMES if (folder / name).exists()]
+    sets = [Path(path) for path in features or beside[:1]]
+    rows = Features(sets, clip_seconds=clip_seconds) if sets else None
+    findings += _shared_videos(splits)
     for annotations in splits:
-        durations = dict(annotations.durations)
-        if features:
-            findings += _feature_faults(annotations, features, durations)
-        findings += _label_faults(annotations, durations)
-    return sorted((finding for finding in findings if finding.cases), key=lambda finding: not finding.fatal)
+        lengths = dict(annotations.durations)
+        findings += _feature_faults(annotations, rows, lengths) if rows else ()
+        findings += _label_faults(annotations, lengths)
+    findings = sorted((finding for finding in findings if finding.cases), key=lambda own: not own.fatal)
+    unread = [file for f in folders for file in data_folder.of_other_kinds(f) if file not in files + sets]
+    return Audit(splits, rows, findings, unread)
+
+
+def _annotation_files(path: Path, durations: Sequence[str | Path]) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    taken = {Path(file).resolve() for file in durations}
+    if found := [
+        f for f in data_folder.annotation_files(path) if f.resolve() not in taken and not _is_report(f)
+    ]:
+        return found
+    others = [file.name for file in data_folder.of_other_kinds(path)]
+    raise InputError(
+        f"{path}: no annotation files ({', '.join(data_folder.SUFFIXES)}) in this folder"
+        + (f". Not read, because of the suffix: {some(others)}" if others else "")
+    )
+
+
+def _is_report(path: Path) -> bool:
+    """Whether `tcjax check --json` wrote this file."""
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        return bool(re.match(rb'\{\s*"findings": \[', file.read(100)))
+    return False
 
 
 def _feature_faults(

@@ -76,3 +76,10 @@ def test_an_unreadable_file_does_not_hide_the_others(root, capsys):
     status, findings = check(root)
     assert (status, list(findings)) == (2, ["unreadable"])
     assert "train.json" in capsys.readouterr().out
+
+
+def test_the_report_replaces_no_file_that_the_folder_gave(root, capsys):
+    before = (root / "test.json").read_text()
+    assert main(["check", str(root), "--json", str(root / "test.json")]) == 2
+    assert "already reads" in capsys.readouterr().err
+    assert (root / "test.json").read_text() == before

@@ -4,7 +4,9 @@ import abc
 import dataclasses
 import functools
 import logging
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -15,7 +17,9 @@ from jaxtyping import Array, ArrayLike, Float, UInt8
 
 from tcjax.data.prompt_timeline import PromptTimeline
 from tcjax.errors import InputError
-from tcjax.io.fields import at
+from tcjax.io.fields import at, quote
+from tcjax.io.files import file_errors
+from tcjax.io.progress import progress_bar
 from tcjax.models.generation.clock import Clock
 from tcjax.models.generation.prompts import Tokens, tokenize
 from tcjax.models.generation.sampler import TIMESTEPS, Sampler
@@ -86,6 +90,19 @@ class Plan:
     def prior(self, times: Float[ArrayLike, " times"]) -> Float[np.ndarray, "times prompts"]:
         """The factor by which routing scales each prompt's attention, before the softmax normalises it."""
         return np.exp(-np.asarray(routing_penalty(times, np.array(self.spans), **self.settings.prior)))
+
+    def summary(self) -> str:
+        """The video's size, and each prompt's seconds, latent frames and tokens."""
+        lines = [
+            f"{self.frames} frames of {self.settings.width}x{self.settings.height} at {self.fps:g} fps, "
+            f"from {len(self.times)} latent frames and {self.tokens.mask.sum()} tokens"
+        ]
+        for index, (text, (start, end)) in enumerate(zip(self.texts, self.spans, strict=True)):
+            frames = np.flatnonzero((start <= self.times) & (self.times <= end))
+            tokens = np.flatnonzero(self.tokens.owners == index)
+            ranges = f"latent frames {frames[0]}-{frames[-1]}", f"tokens {tokens[0]}-{tokens[-1]}"
+            lines.append(f"{start:6.2f} to {end:5.2f} s  {ranges[0]:20} {ranges[1]:15} {quote(text)}")
+        return "\n".join(lines)
 
 
 class Expert(NamedTuple):
@@ -164,6 +181,22 @@ class Generator(abc.ABC):
         """The video's RGB frames. Sampling happens now, and decoding as they are asked for."""
         stretches = self.decode(self.sample([plan], self.noise(plan, seed), on_step))
         return (np.rint(frame * 255).astype(np.uint8) for each in stretches for frame in np.asarray(each)[0])
+
+    def write(self, plan: Plan, path: str | Path, seed: int = 0) -> None:
+        """Generates the video into an mp4 file, behind a progress bar."""
+        from tcjax.media.video_writer import write_video
+
+        with file_errors(path := Path(path)):  # a folder that cannot be written is better found now
+            path.parent.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=path.parent).close()
+        try:
+            with progress_bar("Sampling", plan.settings.steps, "steps") as advance:
+                frames = self.generate(plan, seed, lambda: advance(1))
+            write_video(path, frames, plan.fps)
+        except jax.errors.JaxRuntimeError as error:
+            if "RESOURCE_EXHAUSTED" not in str(error):
+                raise
+            raise InputError("the device ran out of memory; try a smaller model, size or duration") from error
 
     def sample(
         self, plans: Sequence[Plan], noise: Latents, on_step: Callable[[], Any] = lambda: None
