@@ -12,9 +12,6 @@ examples:
 import argparse
 import dataclasses
 import difflib
-import functools
-import json
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -29,9 +26,6 @@ from tcjax.runtime import keep_freed_memory, use_compilation_cache
 
 if TYPE_CHECKING:
     from tcjax.sweeps.plan import Sweep
-    from tcjax.sweeps.scoring import LoadedRun
-
-_logger = logging.getLogger(__name__)
 
 
 def main(argv: Sequence[str]) -> None:
@@ -39,52 +33,24 @@ def main(argv: Sequence[str]) -> None:
     keep_freed_memory()
     # Loaded late, so that --help answers at once.
     from tcjax.report.sweep import headed, sweep_document
+    from tcjax.sweeps.api import run_sweep
     from tcjax.sweeps.folder import SweepFolder
     from tcjax.sweeps.plan import read_sweep
-    from tcjax.sweeps.running import Arm, complete
-    from tcjax.sweeps.scoring import scorers
-    from tcjax.sweeps.summary import summarise
 
     use_compilation_cache()
     sweep = _with_flags(read_sweep(options.sweep, options.recipe), flags)
-    recipes, folder = sweep.arms(), SweepFolder(options.out or Path("runs") / sweep.name)
-    if unknown := [name for name in options.only or () if name not in recipes]:
-        raise InputError(f"{sweep.path}: there is no arm {quote(unknown[0])}; it has {some([*recipes], 50)}")
-    if (options.no_training or options.table_only) and not folder.path.is_dir():
-        raise InputError(f"{folder.path}: no such folder, so nothing is trained yet")
-    track = functools.partial(arguments.track, description="Scoring")
-    scoring = scorers(recipes, sweep.tasks, options.annotations, track, _load)
-    annotations = next(iter(scoring.values())).annotations.path
-    check_outputs([options.json], [sweep.path, options.recipe, annotations, folder.results])
-    homes = folder.homes(sweep.name, recipes)
-    arms = [Arm(name, recipe, homes[name], scoring[name]) for name, recipe in recipes.items()]
-
-    summary = functools.partial(summarise, sweep.name, arms, sweep.reference_arm())
-    if not options.table_only:
-        summary()  # stale results anywhere in the table are refused before the work, not after it
-        chosen = [arm for arm in arms if arm.name in (options.only or recipes)]
-        complete(chosen, options.seeds or sweep.seeds, training=not options.no_training)
-
-    result = summary()
-    document = functools.partial(sweep_document, result, headed(options.columns or []) or sweep.columns)
+    folder = SweepFolder(options.out or Path("runs", sweep.name))
+    check_outputs([options.json], [sweep.path, options.recipe, folder.results])
+    work = {name: getattr(options, name) for name in ("annotations", "seeds", "only", "train", "score")}
+    result = run_sweep(sweep, folder.path, **work)
+    columns = headed(options.columns or []) or sweep.columns
     try:
-        if (wide := document(wide=True)).tables:
-            folder.save_table(sweep.name, annotations.name, to_markdown(wide))
-            _logger.info("The tables are in %s", folder.results)
+        if (wide := sweep_document(result, columns, wide=True)).tables:
+            folder.save_table(sweep.name, result.annotations, to_markdown(wide))
         if options.json:
-            files.write_text(options.json, [json.dumps(result.to_json(), indent=2), "\n"])
+            files.write_json(options.json, result.to_json())
     finally:
-        print_document(document())
-
-
-def _load(path: Path) -> "LoadedRun":
-    from tcjax.loading import load
-    from tcjax.sweeps.scoring import LoadedRun
-
-    loaded = load(path)
-    seen = loaded.run.trained_videos if loaded.run else frozenset()
-    clip_seconds = loaded.features.clip_seconds if loaded.features else None
-    return LoadedRun(loaded.model, loaded.fingerprint, seen, loaded.video, clip_seconds)
+        print_document(sweep_document(result, columns))
 
 
 def _parse(argv: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
@@ -96,19 +62,14 @@ def _parse(argv: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
     add("sweep", type=Path, metavar="SWEEP", help="a TOML file, or a shipped sweep's name, such as methods")
     add("--out", type=Path, metavar="DIR", help="for runs and tables; sweeps may share it (runs/SWEEP)")
     add("--recipe", type=Path, metavar="FILE", help="a base recipe in place of the sweep's own")
-    add(
-        "--annotations",
-        type=Path,
-        metavar="FILE",
-        help="to score on; by default the recipe's validation file",
-    )
+    add("--annotations", type=Path, metavar="FILE", help="to score on; by default the validation file")
 
     group = parser.add_argument_group("which work to do (the table always shows all that is finished)")
     group.add_argument("--seeds", type=arguments.seed, **several, metavar="N", help="by default the sweep's")
     group.add_argument("--only", **several, metavar="ARM", help="these arms alone")
     add = group.add_mutually_exclusive_group().add_argument
-    add("--no-training", action="store_true", help="only score the runs that are already trained")
-    add("--table-only", action="store_true", help="neither train nor score")
+    add("--no-training", dest="train", action="store_false", help="only score the runs that are trained")
+    add("--table-only", dest="score", action="store_false", help="neither train nor score")
 
     add = parser.add_argument_group("output").add_argument
     add("--columns", **several, metavar="SCORE", help="the scores to show, such as r1@0.5 or con/ground")
@@ -126,7 +87,7 @@ def _with_flags(sweep: "Sweep", flags: list[str]) -> "Sweep":
 
     from tcjax.training.recipe import flattened, to_plain
 
-    settings = flattened(to_plain(sweep.base)).keys() - {"version", "task", "seed"}
+    settings, stated = flattened(to_plain(sweep.base)).keys() - {"version", "task", "seed"}, sweep.stated
     for flag in [flag.partition("=")[0] for flag in flags if flag.startswith("--")]:
         name = flag[2:].replace("-", "_")
         name = name if name in settings else name.replace(".no_", ".")
@@ -136,5 +97,6 @@ def _with_flags(sweep: "Sweep", flags: list[str]) -> "Sweep":
             raise InputError(f"there is no option {quote(flag)}; {hint}")
         if arms := [arm for arm, changes in sweep.changes.items() if name in changes]:
             raise InputError(f"{flag}: {sweep.path} sets that for {some(arms, 3)}; change it in a copy of it")
+        stated |= {name}
     base = tyro.cli(type(sweep.base), prog="tcjax sweep", args=flags, default=sweep.base)
-    return dataclasses.replace(sweep, base=base)
+    return dataclasses.replace(sweep, base=base, stated=stated)

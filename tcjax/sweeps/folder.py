@@ -9,7 +9,8 @@ tables/SWEEP/ANNOTATIONS.md, which results.md puts together
 import contextlib
 import dataclasses
 import json
-from collections.abc import Callable, Iterator, Mapping
+import logging
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,7 +19,7 @@ import filelock
 from tcjax.errors import InputError
 from tcjax.io import fields, files, storage
 from tcjax.io.digests import digest, file_digest
-from tcjax.io.fields import Record, at, quote, required
+from tcjax.io.fields import Record, quote, required
 from tcjax.training.recipe import changed_settings, from_plain, from_stored, to_plain
 from tcjax.training.run import DESCRIPTION
 from tcjax.training.tasks import Recipe
@@ -27,6 +28,8 @@ VERSION_KEY, VERSION = "tcjax_sweep", 1
 _SETTINGS, _TRAINED, _RESULTS = "settings.json", "trained.json", "results.md"
 
 T = TypeVar("T")
+
+_logger = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,6 +85,15 @@ class SweepFolder:
             if foreign or (self.results.exists() and not (path / "tables").is_dir()):
                 raise InputError(f"{path}: it exists and is not a sweep's folder; choose another --out")
 
+    def begun(self, sweep: str, arms: Iterable[str]) -> dict[str, Recipe]:
+        """The recipe of each arm that has a run."""
+        links = {name: self.path / "arms" / sweep / name for name in arms}
+        return {
+            name: _stored_recipe(link)
+            for name, link in links.items()
+            if any(link.glob(f"seed-*/{DESCRIPTION}"))
+        }
+
     def homes(self, sweep: str, arms: Mapping[str, Recipe]) -> dict[str, Path]:
         """The folder of each arm's runs. Arms with equal settings get the same one.
 
@@ -89,10 +101,14 @@ class SweepFolder:
         """
         links, homes = self.path / "arms" / sweep, {}
         with self._locked():
-            for name, recipe in arms.items():
-                if any((links / name).glob(f"seed-*/{DESCRIPTION}")):
-                    _check_unchanged(links / name, recipe)
-                    homes[name] = self.path / "runs" / (links / name).resolve().name
+            for name, stored in self.begun(sweep, arms).items():
+                if changes := changed_settings(stored, _canonical(arms[name])):
+                    raise InputError(
+                        f"the arm {quote(name)} was trained with other settings: {'; '.join(changes[:6])}. "
+                        f"Undo that, choose a new --out, or remove the link {links / name}, "
+                        "which deletes no run"
+                    )
+                homes[name] = self.path / "runs" / (links / name).resolve().name
             known = {}
             for file in sorted(self.path.glob(f"runs/*/{_SETTINGS}")):
                 with contextlib.suppress(InputError):  # what cannot be read cannot be shared
@@ -117,6 +133,7 @@ class SweepFolder:
             files.write_text(self.path / "tables" / sweep / f"{annotations}.md", [markdown])
             tables = map(files.read_text, sorted(self.path.glob("tables/*/*.md")))
             files.write_text(self.results, ["\n---\n\n".join(tables)])
+        _logger.info("The tables are in %s", self.results)
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
@@ -131,10 +148,8 @@ def write_record(path: Path, entry: Record) -> None:
 
 
 def read_record(path: Path, parse: Callable[[Record], T]) -> T:
-    content = files.read_text(path)
-    with at(path):
-        entry = fields.record(next(files.json_values(content))[1])
-        files.check_version(entry, VERSION_KEY, VERSION)
+    with files.reading(path) as content:
+        files.check_version(entry := files.json_record(content), VERSION_KEY, VERSION)
         return parse(entry)
 
 
@@ -148,11 +163,3 @@ def _canonical(recipe: Recipe) -> Recipe:
 
 def _stored_recipe(home: Path) -> Recipe:
     return read_record(home / _SETTINGS, lambda entry: from_stored(required(entry, "recipe", fields.record)))
-
-
-def _check_unchanged(link: Path, recipe: Recipe) -> None:
-    if changes := changed_settings(_stored_recipe(link), _canonical(recipe)):
-        raise InputError(
-            f"the arm {quote(link.name)} was trained with other settings: {'; '.join(changes[:6])}. Undo "
-            f"that, choose a new --out, or remove the link {link}, which deletes no run"
-        )

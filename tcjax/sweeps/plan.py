@@ -7,7 +7,7 @@ import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from tcjax.errors import InputError
 from tcjax.evaluation.tasks import TASKS
@@ -33,6 +33,7 @@ class Sweep:
 
     Attributes:
         base: The recipe, with the settings that all arms share.
+        stated: The names of the settings in `base` that were chosen. The others are defaults.
         changes: For each arm, its own settings by their full names.
         reference: The arm that the others are compared with, if the file names one.
         tasks: What each run is scored on.
@@ -41,6 +42,7 @@ class Sweep:
 
     path: Path
     base: Recipe
+    stated: frozenset[str]
     changes: Mapping[str, Record]
     reference: str | None
     seeds: Sequence[int]
@@ -59,6 +61,11 @@ class Sweep:
                 arms[name] = recipes.overridden(self.base, settings)
         return arms
 
+    def continuing(self, begun: Sequence[Recipe]) -> Self:
+        """With the defaults that its runs were begun with, so that new runs compare with those."""
+        stated = self.stated.union(*self.changes.values(), ["seed"])
+        return dataclasses.replace(self, base=recipes.continuing(self.base, stated, begun))
+
     def reference_arm(self) -> str:
         """The one that the file names; or else the one that equals the base recipe; or else the first."""
         unchanged = (name for name, recipe in self.arms().items() if recipe == self.base)
@@ -68,12 +75,12 @@ class Sweep:
 def read_sweep(path: Path, recipe: Path | None = None) -> Sweep:
     """Reads a TOML file, or the shipped sweep of that name. `recipe` replaces the one that it names."""
     path, values = recipes.read_toml(path, SHIPPED, "sweeps")
-    base = recipe and recipes.read_recipe(recipe)
+    named = recipe and _base(recipe)
     with at(path):
         files.check_version({"version": VERSION} | values, "version", VERSION)
         if unknown := [key for key in values if key not in _KEYS]:
             raise InputError(f"there is no key {quote(unknown[0])} in a sweep; it has {', '.join(_KEYS)}")
-        base = base or fields.required(values, "recipe", lambda name: _recipe(name, path.parent))
+        base, stated = named or fields.required(values, "recipe", lambda name: _recipe(name, path.parent))
         shared = optional(values, "settings", _settings) or {}
         with at("'settings'"):
             base = recipes.overridden(base, shared)
@@ -84,6 +91,7 @@ def read_sweep(path: Path, recipe: Path | None = None) -> Sweep:
         sweep = Sweep(
             path,
             base,
+            frozenset([*stated, *shared]),
             dict(arms),
             reference=optional(values, "reference", _one_of(names)),
             seeds=optional(values, "seeds", _distinct(fields.index)) or (0, 1, 2),
@@ -94,11 +102,18 @@ def read_sweep(path: Path, recipe: Path | None = None) -> Sweep:
     return sweep
 
 
-def _recipe(value: Any, folder: Path) -> Recipe:
+def _base(path: Path) -> tuple[Recipe, Record]:
+    """A recipe, and the settings that its file states."""
+    return recipes.read_recipe(path), recipes.flattened(
+        recipes.read_toml(path, recipes.SHIPPED, "recipes")[1]
+    )
+
+
+def _recipe(value: Any, folder: Path) -> tuple[Recipe, Record]:
     """A path starts at the sweep file. A bare name is a shipped recipe's, even beside a file of that name."""
     path = Path(fields.words(value))
     beside = path.suffix and ((folder / path).exists() or path.parent != Path())
-    return recipes.read_recipe(folder / path if beside else path)
+    return _base(folder / path if beside else path)
 
 
 def _settings(value: Any) -> Record:

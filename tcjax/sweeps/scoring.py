@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,28 +21,15 @@ from tcjax.evaluation.scores import statistics
 from tcjax.evaluation.scores.scoring import tallies_of
 from tcjax.evaluation.tasks import measure
 from tcjax.evaluation.video_folder import VideoFolder
-from tcjax.io import fields, storage
+from tcjax.io import fields, progress, storage
 from tcjax.io.digests import digest
 from tcjax.io.fields import Record, required
 from tcjax.sweeps.folder import Trial, read_record, write_record
-from tcjax.timeline import Model, Video
+from tcjax.training.run import Run
 from tcjax.training.tasks import EvaluationData, Recipe
 
 GROUNDING = "grounding"
 _SEED = 0  # of the negated questions and of the resampling: one for all runs, which pairs them
-
-Track = Callable[[Sequence[str]], Iterable[str]]
-"""Wraps the videos that are left, to show progress."""
-
-
-class LoadedRun(NamedTuple):
-    """A run's model, with what scoring needs to know of it. `video` reads a file as the model takes it."""
-
-    model: Model
-    fingerprint: str
-    trained_videos: frozenset[str]
-    video: Callable[[Path], Video]
-    clip_seconds: float | None
 
 
 class RunScores(NamedTuple):
@@ -61,8 +48,6 @@ class Scorer:
     data: EvaluationData
     fingerprints: Mapping[str, str]
     tasks: Sequence[str]
-    track: Track
-    load: Callable[[Path], LoadedRun]
 
     def stored(self, trial: Trial) -> RunScores | None:
         """The scores on all tasks, or None while there is work left. Stale ones are an error."""
@@ -77,9 +62,13 @@ class Scorer:
 
     def score(self, trial: Trial) -> None:
         """Does what is left of the tasks."""
-        identity, run = self._identity(trial), self.load(trial.path)
-        evaluation = Evaluation(self.annotations, self._source(run), _SEED)
-        seen = run.trained_videos
+        identity, run = self._identity(trial), Run.open(trial.path)
+        model, seen, track = (
+            run.model(),
+            run.trained_videos,
+            functools.partial(progress.track, description="Scoring"),
+        )
+        evaluation = Evaluation(self.annotations, _source(self.data, run.clip_seconds), _SEED)
         trained_videos = len(seen & {query.video for query in scored_queries(self.annotations)})
         left = [task for task in self.tasks if not self._file(trial, task).exists()]
 
@@ -94,25 +83,20 @@ class Scorer:
 
         if GROUNDING in left:
             predictions = evaluation.run(
-                run.model,
+                model,
                 save_to=self._file(trial, GROUNDING).with_name("predictions.jsonl"),
                 model_id=run.fingerprint,
                 trained_on=seen,
-                track=self.track,
+                track=track,
             )
             tallies, _ = tallies_of(self.annotations, predictions.filled())
             videos = [query.video for query in self.annotations.queries]
             save(GROUNDING, statistics.point_scores(tallies), statistics.resample(tallies, videos, _SEED))
         if others := [task for task in left if task != GROUNDING]:
-            found = measure(others, run.model, evaluation, seed=_SEED, trained_on=seen, track=self.track)
+            found = measure(others, model, evaluation, seed=_SEED, trained_on=seen, track=track)
             for task in others:
                 own = {name: value for name, value in found.scores.items() if name.startswith(f"{task}/")}
                 save(task, own, found.draws)
-
-    def _source(self, run: LoadedRun) -> Features | VideoFolder:
-        if self.data.videos and not self.data.features:
-            return VideoFolder(self.data.videos, run.video, run.clip_seconds)
-        return Features(self.data.features, clip_seconds=run.clip_seconds)
 
     def _file(self, trial: Trial, task: str) -> Path:
         return trial.path / "scores" / self.annotations.path.name / f"{task}.json"
@@ -141,13 +125,7 @@ class Scorer:
         return read_record(file, parse)
 
 
-def scorers(
-    arms: Mapping[str, Recipe],
-    tasks: Sequence[str],
-    annotations: Path | None,
-    track: Track,
-    load: Callable[[Path], LoadedRun],
-) -> dict[str, Scorer]:
+def scorers(arms: Mapping[str, Recipe], tasks: Sequence[str], annotations: Path | None) -> dict[str, Scorer]:
     """A scorer for each arm, once the annotations are read and every video is known to be there.
 
     `annotations` replaces the recipes' own validation file, and is also looked for beside their test file.
@@ -175,17 +153,19 @@ def scorers(
     contents = digest([(query, labels.durations.get(query.video)) for query in labels.queries])
 
     @functools.cache
-    def fingerprints(features: tuple[Path, ...], videos: Path | None) -> dict[str, str]:
-        source = with_cuts(
-            VideoFolder(videos) if videos and not features else Features(features), labels.cuts
-        )
+    def fingerprints(data: EvaluationData) -> dict[str, str]:
+        source = with_cuts(_source(data), labels.cuts)
         source.require(labels.by_video())
         return {"annotations": contents, "videos' contents": source.fingerprint(labels.by_video())}
 
-    return {
-        name: Scorer(labels, data, fingerprints(tuple(data.features), data.videos), tasks, track, load)
-        for name, data in own.items()
-    }
+    sources = {name: EvaluationData(path, tuple(data.features), data.videos) for name, data in own.items()}
+    return {name: Scorer(labels, data, fingerprints(data), tasks) for name, data in sources.items()}
+
+
+def _source(data: EvaluationData, clip_seconds: float | None = None) -> Features | VideoFolder:
+    if data.videos and not data.features:
+        return VideoFolder(data.videos)
+    return Features(data.features, clip_seconds=clip_seconds)
 
 
 def scored_queries(annotations: Annotations) -> Sequence[Query]:

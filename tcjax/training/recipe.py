@@ -3,16 +3,15 @@
 import dataclasses
 import difflib
 import json
-import tomllib
 import types
 import typing
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 from tcjax.errors import InputError
 from tcjax.io.fields import at
-from tcjax.io.files import decoded
+from tcjax.io.files import decoded, toml_record
 from tcjax.io.storage import located
 from tcjax.training.tasks import KINDS, Recipe, recipe_type
 from tcjax.training.upgrades import IMPLIED, VERSION, upgraded
@@ -31,10 +30,17 @@ def read_recipe(path: Path, resumed: Recipe | None = None) -> Recipe:
     path, values = read_toml(path, SHIPPED, "recipes")
     with at(path):
         recipe = from_plain(values)
-        if resumed is None or resumed.task != recipe.task:
-            return recipe
-        stated = flattened(values).keys() | recipe.movable | {"mesh.data", "mesh.fsdp"}
-        return overridden(recipe, {k: v for k, v in flattened(to_plain(resumed)).items() if k not in stated})
+        return continuing(recipe, flattened(values), [resumed] if resumed else [])
+
+
+def continuing(recipe: Recipe, stated: Collection[str], begun: Sequence[Recipe]) -> Recipe:
+    """`recipe`, in which each setting that is not `stated` has the value that the runs were `begun` with."""
+    old = [flattened(to_plain(other)) for other in begun if other.task == recipe.task]
+    own = {*stated, *recipe.movable, "mesh.data", "mesh.fsdp"}
+    kept = {
+        k: v for first in old[:1] for k, v in first.items() if k not in own and all(o[k] == v for o in old)
+    }
+    return overridden(recipe, kept) if kept else recipe
 
 
 def read_toml(path: Path, shipped: Path, kind: str) -> tuple[Path, dict[str, Any]]:
@@ -46,11 +52,9 @@ def read_toml(path: Path, shipped: Path, kind: str) -> tuple[Path, dict[str, Any
         data = located(path).read_bytes()
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}; the shipped {kind} are {names_in(shipped)}") from error
-    content = decoded(data, path, may_be_blank=True)
-    try:
-        return path, tomllib.loads(content)
-    except ValueError as error:
-        raise InputError(f"{path}: {error}") from error
+    content = decoded(data, path)
+    with at(path):
+        return path, toml_record(content)
 
 
 def names_in(shipped: Path) -> str:

@@ -13,6 +13,7 @@ from tcjax.cli import main
 from tcjax.data.grounding import splits
 from tcjax.data.grounding.config import DataConfig
 from tcjax.io.digests import file_digest
+from tcjax.sweeps.api import run_sweep
 from tcjax.sweeps.folder import Trial
 from tcjax.sweeps.scoring import scorers
 from tcjax.timeline import Grounding, Moment
@@ -193,6 +194,17 @@ def test_a_run_that_another_process_holds_is_left_for_last(root, monkeypatch):
     assert happened("prepared") == [(0.5, 2), (0, 2)]
 
 
+def test_further_arms_keep_the_defaults_that_the_sweep_was_begun_with(root, capsys):
+    for file in root.glob("out/runs/*/settings.json"):
+        edit(file, '"reword": 0.5', '"reword": 0.25')  # as a release with another default wrote it
+    (root / "mine.toml").write_text(SWEEP + "[arms.new]\nloss.pull = 2\n")
+    (root / "lag.toml").write_text(RECIPE + f"data.root = '{root}'")
+    summary = run_sweep(root / "mine.toml", root / "out", seeds=[0])
+    assert Run.open(summary.arms["new"].runs[0]).recipe.data.reword == 0.25
+    assert command(root, "--data.reword", "0.5") == 2
+    assert "data.reword was 0.25 and is now 0.5" in capsys.readouterr().err
+
+
 def edit(file, old, new):
     file.write_text(file.read_text().replace(old, new, 1))
 
@@ -238,5 +250,5 @@ def test_scoring_uses_the_recipes_durations(lamp_data, tmp_path):
     (tmp_path / "test.txt").write_text("val0 2 9##the red lamp\n")
     (tmp_path / "lengths.csv").write_text("id,length\nval0,95\n")
     data = DataConfig(root=lamp_data, validation=tmp_path / "test.txt", durations=tmp_path / "lengths.csv")
-    [scorer] = scorers({"arm": LagRecipe(data=data)}, ["grounding"], None, iter, load=None).values()
+    [scorer] = scorers({"arm": LagRecipe(data=data)}, ["grounding"], None).values()
     assert scorer.annotations.durations == {"val0": 95}

@@ -43,6 +43,7 @@ def test_values_take_their_types(tmp_path, encoding):
         ("version = 2", "must name its task: 'open_vocabulary' or 'closed_set'"),
         ("version = 2\ntask = 'grounding'", "not 'grounding'"),
         ("[train\n", "line 1"),
+        ("", "the file is empty"),
     ],
 )
 def test_errors_name_the_file_and_the_setting(tmp_path, text, message):
