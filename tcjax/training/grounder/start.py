@@ -32,7 +32,7 @@ from tcjax.training.grounder.fitting import Fits, sample
 
 _logger = logging.getLogger(__name__)
 
-_FILE, _FORMAT = "start.safetensors", {"format": "tcjax-start", "version": "1"}
+_FILE, _VERSION = "start.safetensors", 1
 _GAMMAS = np.geomspace(8, 0.25, 14)  # soft at first, so that a poor fit moves no span far
 _BACKGROUND = 0.3  # its score, from a sentence's mean over the video at 0 to its best clip at 1
 
@@ -61,15 +61,19 @@ def kept_start(run: Path, make: Callable[[], Start]) -> Start:
         fits, guesses = make()
         arrays = traverse_util.flatten_dict({**fits._asdict(), "guesses": guesses}, sep="/")
         with files.replacing(file) as draft:
-            draft.write_bytes(safetensors.numpy.save({name: x.copy() for name, x in arrays.items()}, _FORMAT))
+            contiguous = {name: x.copy() for name, x in arrays.items()}
+            draft.write_bytes(safetensors.numpy.save(contiguous, {"version": str(_VERSION)}))
 
     file = run / _FILE
     hosts.on_first(write)
+    local = storage.local_copy(file)
     try:
-        tree = traverse_util.unflatten_dict(safetensors.numpy.load_file(storage.local_copy(file)), sep="/")
+        with safetensors.safe_open(local, "numpy") as stored:
+            files.check_version(stored.metadata() or {}, "version", _VERSION)
+        tree = traverse_util.unflatten_dict(safetensors.numpy.load_file(local), sep="/")
         return Start(Fits(tree["whole"], tree["folds"]), tree["guesses"])
-    except (safetensors.SafetensorError, KeyError) as error:
-        raise InputError(f"{file}: damaged ({error}); delete it, and it is made again") from None
+    except (safetensors.SafetensorError, KeyError, InputError) as error:
+        raise InputError(f"{file}: unreadable ({error}); delete it, and it is made again") from None
 
 
 def new_start(corpus: Corpus, towers: Towers, fit: Callable[[Corpus], Fits]) -> Start:
