@@ -24,8 +24,8 @@ import transformers
 from benchmarks.measure import hardware
 from tcjax.evaluation.video_folder import video_file
 from tcjax.media.video_files import read_frames
+from tcjax.models.chat_model import SETTLED
 from tcjax.models.video_llm import VideoLlm, load_video_llm
-from tcjax.models.video_llm.model import ANSWER_TOKENS, SETTLED
 from tcjax.pretrained.sampling import Sampling
 from tcjax.runtime import keep_freed_memory, use_compilation_cache
 from tcjax.timeline import EventQuestion, Question, Span, SubQuestion, Video
@@ -82,7 +82,7 @@ def with_transformers(ours: VideoLlm, query: Query) -> list[Callable[[], str]]:
             return torch.tensor([verifies and answer(sequences) in SETTLED])
 
         inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids), "pixel_values": frames}
-        limits = {"max_new_tokens": ANSWER_TOKENS, "stopping_criteria": [settled]}
+        limits = {"max_new_tokens": ours.max_new_tokens, "stopping_criteria": [settled]}
         return lambda: answer(model.generate(**inputs, **limits, do_sample=False, use_cache=True))
 
     plain, shifted = pixels(query.video), pixels(query.shifted)

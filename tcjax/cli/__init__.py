@@ -21,6 +21,7 @@ _COMMANDS = {
     "extract": "turn videos or timed text into features",
     "train": "train or tune a model from a recipe",
     "eval": "score a model or a file of predictions",
+    "table": "join saved results into a table of systems by benchmarks",
     "sweep": "train variants of a recipe over several seeds, and compare them",
     "analyze": "measure where a model's attention goes, and what that predicts",
     "export": "write a tuned run's adapters in PEFT's format",

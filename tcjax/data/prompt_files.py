@@ -13,7 +13,7 @@ from tcjax.data.annotations import instructions
 from tcjax.errors import InputError
 from tcjax.io import fields, files
 from tcjax.timeline.answers import parse_verdict
-from tcjax.timeline.prompts import Prompts
+from tcjax.timeline.prompts import PRESETS, Prompts
 
 _VERSION = 1
 _TIME = re.compile(r"\d+(?:\.(\d+))?")
@@ -21,8 +21,12 @@ _NEGATION = re.compile(r"\b(?:not|never|absent|missing)\b|n['’]t\b", re.I)
 _RARE = 0.1  # of the commonest wording's count; a rarer one is likely a sentence that was misread
 
 
-def read_prompts(path: Path, base: Prompts) -> Prompts:
-    """From TOML or JSON. A kind of question that the file leaves out is worded as in `base`."""
+def read_prompts(name: str | Path, base: Prompts) -> Prompts:
+    """A preset, or TOML or JSON. A kind of question that a file leaves out is worded as in `base`."""
+    if name in PRESETS:
+        return PRESETS[str(name)]
+    if not (path := Path(name)).suffix and not path.exists():
+        raise InputError(f"{path}: no such file, nor one of the presets {', '.join(PRESETS)}")
     content = files.read_text(path)
     with fields.at(path):
         try:

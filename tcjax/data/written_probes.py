@@ -1,11 +1,10 @@
 """CON probes that a language model writes from the sentences alone. They are model-labelled."""
 
-import concurrent.futures
 import contextlib
 import dataclasses
 import logging
 import re
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from tcjax.data.annotations import Annotations, Probes
@@ -13,9 +12,9 @@ from tcjax.data.annotations.benchmarks import probe_record, probe_texts
 from tcjax.data.events import sentence_key
 from tcjax.errors import InputError
 from tcjax.io import fields, files
-from tcjax.io.chat_server import Refusal
 from tcjax.io.fields import quote, required
-from tcjax.timeline.replies import without_reasoning
+from tcjax.io.threads import in_threads
+from tcjax.timeline.replies import CUT_OFF, NoReply, without_reasoning
 
 LanguageModel = Callable[[str], str]
 """From a prompt to the reply."""
@@ -46,26 +45,27 @@ class Writer:
 
     Attributes:
         name: The model's, which marks the probes.
-        journal: Keeps each usable reply as it comes, so that the same call resumes.
         workers: How many prompts are out at once.
     """
 
     model: LanguageModel
     name: str
-    journal: Path
     workers: int = 1
 
     def with_probes(
-        self, annotations: Annotations, track: Callable[[Sequence[str]], Iterable[str]] = iter
+        self, annotations: Annotations, journal: Path, track: Callable[[Sequence[str]], Iterable[str]] = iter
     ) -> Annotations:
-        """A sentence for which the model gives nothing usable has no probes, with a warning."""
-        written, faults = self._resume(), []
+        """A sentence for which the model gives nothing usable has no probes, with a warning.
+
+        `journal` keeps each usable reply as it comes, so that the same call resumes.
+        """
+        written, faults = self._resume(journal), []
         left = list(dict.fromkeys(q.sentence for q in annotations.queries if q.sentence not in written))
-        with contextlib.closing(self._replies(left)) as replies:
-            for sentence, found in zip(track(left), replies, strict=True):
+        with contextlib.closing(in_threads(self._ask, left, self.workers)) as replies:
+            for _, (sentence, found) in zip(track(left), replies, strict=True):
                 if isinstance(found, Probes):
                     written[sentence] = found
-                    with files.file_errors(self.journal), self.journal.open("a", encoding="utf-8") as file:
+                    with files.file_errors(journal), journal.open("a", encoding="utf-8") as file:
                         file.writelines(files.json_lines([{"sentence": sentence, **probe_record(found)}]))
                 else:
                     faults.append(f"for {quote(sentence)}: {found}")
@@ -76,34 +76,26 @@ class Writer:
         queries = [dataclasses.replace(q, probes=written.get(q.sentence)) for q in annotations.queries]
         return dataclasses.replace(annotations, queries=queries, probe_writer=self.name)
 
-    def _replies(self, sentences: Sequence[str]) -> Generator[Probes | InputError]:
-        if self.workers == 1:  # a user's function need not be safe in a thread
-            yield from map(self._ask, sentences)
-            return
-        pool = concurrent.futures.ThreadPoolExecutor(self.workers)
-        try:
-            yield from pool.map(self._ask, sentences)
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
-
     def _ask(self, sentence: str) -> Probes | InputError:
         prompt = first = _PROMPT.format(sentence=sentence)
         for _ in range(_ATTEMPTS):
             try:
                 reply = self.model(prompt)
-            except Refusal as refusal:
-                return refusal
+            except NoReply as failure:
+                return failure
+            if str(reply).startswith(CUT_OFF):
+                return InputError("the reply was cut off at the server's token limit")
             try:
                 return read_reply(fields.text(reply), sentence)
             except InputError as error:
                 fault, prompt = error, f"{first}\n\nYour last reply could not be used: {error}"
         return fault
 
-    def _resume(self) -> dict[str, Probes]:
+    def _resume(self, journal: Path) -> dict[str, Probes]:
         header, written = {VERSION_KEY: VERSION, "model": self.name}, {}
-        if self.journal.exists():
-            content = files.read_text(self.journal)
-            with fields.at(self.journal):
+        if journal.exists():
+            content = files.read_text(journal)
+            with fields.at(journal):
                 whole_lines = content[: content.rfind("\n") + 1]
                 first, *entries = [value for _, value in files.json_values(whole_lines)] or [{}]
                 files.check_version(fields.record(first), VERSION_KEY, VERSION)
@@ -114,7 +106,7 @@ class Writer:
                 for entry in map(fields.record, entries):
                     written[required(entry, "sentence", fields.words)] = Probes(**probe_texts(entry))
         kept = ({"sentence": sentence, **probe_record(probes)} for sentence, probes in written.items())
-        files.write_text(self.journal, files.json_lines([header, *kept]))
+        files.write_text(journal, files.json_lines([header, *kept]))
         return written
 
 

@@ -1,5 +1,6 @@
 """The three ways to get scores from Python."""
 
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,17 +11,19 @@ from tcjax.data.features import Features
 from tcjax.errors import InputError
 from tcjax.evaluation import asking
 from tcjax.evaluation.formats.prediction_file import PredictionFile
+from tcjax.evaluation.prediction import CON_THRESHOLD
 from tcjax.evaluation.running import Evaluation
 from tcjax.evaluation.scores.scoring import score
 from tcjax.evaluation.tasks import measure
 from tcjax.evaluation.validation import validation_scores
 from tcjax.evaluation.video_folder import VideoFolder
 from tcjax.io import overwrites
+from tcjax.models.chat_model import TextFunction
 from tcjax.timeline import Model
 
 
 def evaluate(
-    model: Model | asking.TextFunction,
+    model: Model | TextFunction,
     annotations: Annotations,
     features: Features | None = None,
     *,
@@ -32,6 +35,8 @@ def evaluate(
     name: str = "",
     resume_anyway: bool = False,
     tasks: Sequence[str] = ("grounding",),
+    iou_threshold: float = CON_THRESHOLD,
+    probe_all: bool = False,
 ) -> dict[str, Any]:
     """Scores a model, with the whole CON protocol where the annotations have probes.
 
@@ -46,6 +51,8 @@ def evaluate(
         name: Identifies the model, so that another one's saved progress is refused.
         resume_anyway: Accept progress that was saved by another release of tcjax.
         tasks: Any of "grounding", "retrieval", "moments", "alignment" and "choice".
+        iou_threshold: What a query's span must reach for CON's probes to be asked and scored.
+        probe_all: Probe the other queries too. No score changes, but the saved predictions hold the answers.
 
     Returns:
         What `tcjax eval --json` writes, without its `provenance`.
@@ -63,9 +70,8 @@ def evaluate(
         overwrites.writing([save_to] if save_to else [])
     if features and videos:
         raise InputError("give features or videos, not both")
-    evaluation = Evaluation(
-        annotations, VideoFolder(Path(videos)) if videos else features, seed, order, allow_missing
-    )
+    source = VideoFolder(Path(videos)) if videos else features
+    evaluation = Evaluation(annotations, source, seed, order, allow_missing, iou_threshold, probe_all)
     if isinstance(tasks, str) or not tasks:
         raise InputError(f"tasks must be a list of names, not {tasks!r}")
     if "grounding" not in tasks and (order or save_to):
@@ -81,7 +87,11 @@ def evaluate(
 
 
 def score_predictions(
-    path: str | Path, annotations: Annotations | None = None, *, seed: int = 0
+    path: str | Path,
+    annotations: Annotations | None = None,
+    *,
+    seed: int = 0,
+    iou_threshold: float = CON_THRESHOLD,
 ) -> dict[str, Any]:
     """Scores a prediction file, and returns what `tcjax eval --json` writes, without its `provenance`.
 
@@ -95,7 +105,8 @@ def score_predictions(
         60.0
     """
     hints = Hints(annotations.durations if annotations else {})
-    return score(PredictionFile(Path(path), hints=hints).against(annotations), seed=seed).to_json()
+    predictions = PredictionFile(Path(path), hints=hints).against(annotations)
+    return score(dataclasses.replace(predictions, iou_threshold=iou_threshold), seed=seed).to_json()
 
 
 def grounding_scores(model: Model, annotations: Annotations, features: Features) -> dict[str, float]:

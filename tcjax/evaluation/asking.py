@@ -1,11 +1,8 @@
 """Puts the questions about one video to a model, in as few calls as the protocol allows."""
 
-import dataclasses
 import itertools
 import math
-import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,48 +13,24 @@ from tcjax.data.annotations.queries import SALIENCY_SECONDS
 from tcjax.data.probes import order_questions, seeded
 from tcjax.errors import InputError
 from tcjax.evaluation.prediction import (
+    CON_THRESHOLD,
     Answer,
     Check,
     Prediction,
     best_span,
     check_texts,
     clipped,
-    grounding_from_text,
     is_probed,
-    verdict_from_text,
 )
 from tcjax.io import fields
-from tcjax.io.digests import digest
-from tcjax.timeline import EventQuestion, Grounding, Model, Moment, Question, Span, Verdict, Video
-from tcjax.timeline.prompts import Prompts
-
-TextFunction = Callable[[Video, str], str]
+from tcjax.media.shifted_video import without_swap
+from tcjax.models.chat_model import TextFunction, TextModel
+from tcjax.timeline import EventQuestion, Grounding, Model, Moment, Question, Verdict, Video
 
 
-@dataclasses.dataclass(frozen=True)
-class TextModel:
-    """Makes a function from (video, prompt) to text meet the model protocol."""
-
-    function: TextFunction
-    prompts: Prompts = dataclasses.field(default_factory=Prompts)
-
-    def prompted(self, prompts: Prompts) -> "TextModel":
-        return TextModel(self.function, prompts)
-
-    def ground(self, video: Video, sentences: Sequence[str]) -> list[Grounding]:
-        return [grounding_from_text(self._ask(video, self.prompts.to_ground(s).text)) for s in sentences]
-
-    def verify(self, video: Video, questions: Sequence[Question]) -> list[Verdict]:
-        return [verdict_from_text(self._ask(video, self.prompts.to_verify(q).text)) for q in questions]
-
-    def _ask(self, video: Video, prompt: str) -> str:
-        answer = self.function(video, prompt)
-        with fields.at(f"video {fields.quote(video.id)}: the model's answer"):
-            return fields.text(answer)
-
-
-def as_model(model: Model | TextFunction) -> Model:
-    if isinstance(model, Model):
+def as_model(model: Any | TextFunction) -> Model:
+    """An object needs `verify` only if it is going to be asked yes/no questions."""
+    if hasattr(model, "ground"):
         return model
     if not callable(model):
         raise InputError(
@@ -73,44 +46,60 @@ def ask(
     queries: Sequence[Query],
     duration: float | None,
     *,
-    seed: int,
-    order: bool,
-    relevance: bool,
+    seed: int = 0,
+    order: bool = False,
+    relevance: bool = False,
+    threshold: float = CON_THRESHOLD,
+    checks: bool = True,
 ) -> list[Prediction]:
-    """Grounds each query and, where it has probes and is found, runs the rest of the CON protocol.
+    """Grounds each query and, where it has probes and reaches `threshold`, runs the rest of the CON protocol.
 
-    It makes one `ground` call on the video, one on each shifted copy, and at most one `verify` call.
-    `duration` is the annotated one, which decides, as it will in scoring, which queries are probed.
+    It makes one `ground` call on the video, one on each shifted copy, and at most one `verify` call. A model
+    that is asked `one_by_one` gets its rephrasings in a second call, which spares it those of the misses.
+
+    Args:
+        duration: The annotated one, which decides, as it will in scoring, which queries are probed.
+        checks: Whether H-Verify and C-Verify are asked.
     """
-    probes = [query.probes or Probes() for query in queries]
-    sentences = [query.sentence for query in queries] + [text for p in probes for text in p.rephrasings]
-    found = iter(ground(model, video, sentences, relevance=relevance))
-    predictions = [Prediction(next(found)) for _ in queries]
-    checks: list[dict[Check, list[Question]]] = [{} for _ in queries]
-    shifts = []
-    for index, (query, probe, prediction) in enumerate(zip(queries, probes, predictions, strict=True)):
-        rephrased = list(itertools.islice(found, len(probe.rephrasings)))
-        if query.probes and is_probed(query, prediction.grounding, duration):
-            prediction.rephrased = rephrased
-            checks[index] = _questions(query, best_span(prediction.grounding), seed)
-            if probe.shifted:
-                shifts.append(
-                    (prediction, clipped(query.windows[0], duration), probe.shifted, query.sentence)
-                )
-    copies = _shifted(model, video, [shift[1:] for shift in shifts])
-    for (prediction, *_), grounding in zip(shifts, _ground_across_videos(model, copies), strict=True):
+
+    def grounded(sentences: Sequence[str]) -> dict[str, Grounding]:
+        return dict(zip(sentences, ground(model, video, sentences, relevance=relevance), strict=True))
+
+    early = [] if getattr(model, "one_by_one", False) else _rephrasings(queries)
+    found = grounded([query.sentence for query in queries] + early)
+    predictions = [Prediction(found[query.sentence]) for query in queries]
+    probed = [
+        (query, query.probes, prediction)
+        for query, prediction in zip(queries, predictions, strict=True)
+        if query.probes and is_probed(query, prediction.grounding, duration, threshold)
+    ]
+    found |= grounded([text for text in _rephrasings(q for q, *_ in probed) if text not in found])
+    shifts = [(query, prediction) for query, _, prediction in probed if has_shift(query)]
+    copies = ((shifted(model, video, query, duration), query.sentence) for query, _ in shifts)
+    for (_, prediction), grounding in zip(shifts, _ground_across_videos(model, copies), strict=True):
         prediction.shifted = grounding
 
     orders = order_questions(queries) if order else [{} for _ in queries]
-    asked = [question for kinds in checks for group in kinds.values() for question in group]
+    questions = [_questions(query, own.grounding, seed) if checks else {} for query, _, own in probed]
+    asked = [question for kinds in questions for group in kinds.values() for question in group]
     verdicts = verify(model, video, [*asked, *itertools.chain(*orders)])
-    for prediction, kinds, ordered in zip(predictions, checks, orders, strict=True):
-        prediction.order = [verdicts[question] for question in ordered]
+    for (_, probes, prediction), kinds in zip(probed, questions, strict=True):
+        prediction.rephrased = [found[text] for text in probes.rephrasings]
         prediction.checks = {
             check: [Answer(verdicts[q], isinstance(q, EventQuestion) and q.negated) for q in group]
             for check, group in kinds.items()
         }
+    for prediction, ordered in zip(predictions, orders, strict=True):
+        prediction.order = [verdicts[question] for question in ordered]
     return predictions
+
+
+def count_questions(queries: Sequence[Query], *, order: bool) -> tuple[int, int]:
+    """How many distinct questions `ask` puts if no query is probed, and at most if all are."""
+    fewest = len({query.sentence for query in queries})
+    fewest += len(set().union(*order_questions(queries))) if order else 0
+    checks = sum(len(texts) for query in queries for texts in check_texts(query).values())
+    return fewest, fewest + len(_rephrasings(queries)) + sum(map(has_shift, queries)) + checks
 
 
 def ground(
@@ -118,7 +107,7 @@ def ground(
 ) -> list[Grounding]:
     """The model's groundings, checked and in plain floats; on request, with relevance every two seconds."""
     distinct = list(dict.fromkeys(sentences))
-    results = model.ground(video, distinct)
+    results = model.ground(video, distinct) if distinct else []
     with fields.at(f"video {fields.quote(video.id)}: the model's `ground`"):
         check_results(results, Grounding, len(distinct))
         found = {
@@ -140,6 +129,8 @@ def _ground_across_videos(model: Model, asked: Iterable[tuple[Video, str]]) -> l
 def verify(model: Model, video: Video, questions: Sequence[Question]) -> dict[Question, Verdict]:
     # Sorted, so that a question's place in the call says nothing about its answer.
     distinct = sorted(set(questions), key=repr)
+    if distinct and not hasattr(model, "verify"):
+        raise InputError("the model has no `verify`, which yes/no questions need")
     results = model.verify(video, distinct) if distinct else []
     with fields.at(f"video {fields.quote(video.id)}: the model's `verify`"):
         check_results(results, Verdict, len(distinct))
@@ -148,42 +139,32 @@ def verify(model: Model, video: Video, questions: Sequence[Question]) -> dict[Qu
     return dict(zip(distinct, results, strict=True))
 
 
-def _questions(query: Query, span: Span, seed: int) -> dict[Check, list[Question]]:
-    draws = seeded(seed, query)
+def _rephrasings(queries: Iterable[Query]) -> list[str]:
+    return [text for query in queries for text in (query.probes or Probes()).rephrasings]
+
+
+def _questions(query: Query, grounding: Grounding, seed: int) -> dict[Check, list[Question]]:
+    """About the model's own span, so there are none without one."""
+    draws, span = seeded(seed, query), best_span(grounding)
     return {
         check: [check.question(text, span, negated=draws.random() < 0.5) for text in texts]
         for check, texts in check_texts(query).items()
+        if grounding.moments
     }
 
 
-def moved(video: Video, event: Span, target: Span) -> Video:
-    """Features are moved, under a new id. Without any, `swap` says what the model has to move."""
-    copy = video.move_event(event, target)
-    if copy.features is None:
-        return copy
-    # `swap` spells out the answer, and the file would show the event where it was.
-    return dataclasses.replace(copy, id=_shifted_id(copy), swap=None, path=None)
+def has_shift(query: Query) -> bool:
+    return bool(query.probes and query.probes.shifted and query.windows) and not query.is_reversed
 
 
-def _shifted(
-    model: Model, video: Video, shifts: Sequence[tuple[Span, Span, str]]
-) -> Iterator[tuple[Video, str]]:
-    """A model that opens the file gets one with the event moved, unless it says that it `reads_swap`."""
-    for event, target, sentence in shifts:
-        copy = moved(video, event, target)
-        if copy.path is None or getattr(model, "reads_swap", False):
-            yield copy, sentence
-            continue
-        from tcjax.media.excerpts import write_excerpt
-
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, f"shifted-{digest(video.id, copy.swap)}.mp4")
-            write_excerpt(copy.path, Span(0, video.duration), path, copy.source_times)
-            yield dataclasses.replace(copy, id=_shifted_id(copy), swap=None, path=path), sentence
-
-
-def _shifted_id(video: Video) -> str:
-    return f"{video.id}-shifted-{digest(video.swap)[:8]}"
+def shifted(model: Any, video: Video, query: Query, duration: float | None) -> Video:
+    """The video as S-Ground shows it. It keeps `swap` only for a model that must move the frames itself."""
+    assert query.probes
+    assert query.probes.shifted
+    moved = video.move_event(clipped(query.windows[0], duration), query.probes.shifted)
+    if moved.features is None and (moved.path is None or getattr(model, "reads_swap", False)):
+        return moved
+    return without_swap(moved)
 
 
 def check_results(results: Any, kind: type, count: int) -> None:

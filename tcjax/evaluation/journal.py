@@ -13,6 +13,8 @@ from tcjax.evaluation.prediction import Prediction
 from tcjax.io import fields, files
 from tcjax.io.digests import digest
 from tcjax.io.fields import Record, at, required
+from tcjax.io.storage import is_remote
+from tcjax.runtime import cache_folder
 
 VERSION_KEY, VERSION = "tcjax_partial", 1
 
@@ -80,6 +82,13 @@ def to_entry(queries: Sequence[Query], predictions: Sequence[Prediction]) -> Rec
 def from_entry(entry: Record) -> dict[str, Sequence[Prediction]]:
     predictions = fields.list_of(lambda value: con.read_prediction(fields.record(value)))
     return {required(entry, "video", fields.text): required(entry, "predictions", predictions)}
+
+
+def partial_file(output: Path | None, *identity: object) -> Path:
+    """Where work on `output` gathers: beside it or, if it is remote or there is none, in the cache."""
+    if output is None or is_remote(output):  # an object cannot be appended to
+        output = cache_folder() / "evaluations" / digest(str(output or identity))
+    return output.with_name(f"{output.name}.partial")
 
 
 def package_digest() -> str:

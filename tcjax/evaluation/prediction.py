@@ -1,13 +1,13 @@
 """All that a model said about one query, and the rules of the CON protocol that asking and scoring share."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from tcjax.data.annotations import Annotations, Query
-from tcjax.timeline import EventQuestion, Grounding, Moment, Question, Span, SubQuestion, Verdict
-from tcjax.timeline.answers import parse_span, parse_verdict
+from tcjax.timeline import EventQuestion, Grounding, Question, Span, SubQuestion, Verdict
 from tcjax.timeline.prompts import Prompts
+from tcjax.timeline.replies import CUT_OFF, FAILED
 
 CON_THRESHOLD = 0.5
 
@@ -74,6 +74,13 @@ class Prediction:
     checks: Mapping[Check, Sequence[Answer]] = dataclasses.field(default_factory=dict)
     order: Sequence[Verdict] = ()
 
+    def lost_replies(self) -> Iterator[str]:
+        """The text of each reply that failed or was cut off."""
+        verdicts = (answer.verdict for answers in self.checks.values() for answer in answers)
+        for answer in (self.grounding, *self.rephrased, self.shifted, *verdicts, *self.order):
+            if (text := getattr(answer, "text", None)) and text.startswith((FAILED, CUT_OFF)):
+                yield text
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Predictions:
@@ -82,26 +89,19 @@ class Predictions:
     Attributes:
         trained_on: The videos that the model is known to have trained on.
         prompts: The wording that it was asked in, if it reads words.
+        iou_threshold: What a query's span must reach for its probes to be scored.
     """
 
     annotations: Annotations
     items: Sequence[Prediction | None]
     trained_on: frozenset[str] = frozenset()
     prompts: Prompts | None = None
+    iou_threshold: float = CON_THRESHOLD
 
     def filled(self) -> list[Prediction]:
         """The items, each missing one as a prediction that misses everything."""
         nothing = Prediction(Grounding(()))
         return [item or nothing for item in self.items]
-
-
-def grounding_from_text(answer: str) -> Grounding:
-    span = parse_span(answer)
-    return Grounding([Moment(*span)] if span else [], text=answer)
-
-
-def verdict_from_text(answer: str) -> Verdict:
-    return Verdict(parse_verdict(answer), text=answer)
 
 
 def best_span(grounding: Grounding | None) -> Span:
@@ -119,8 +119,10 @@ def clipped(span: Span, duration: float | None) -> Span:
     return span if duration is None or span.end <= duration else Span(min(span.start, duration), duration)
 
 
-def is_probed(query: Query, grounding: Grounding, duration: float | None) -> bool:
+def is_probed(
+    query: Query, grounding: Grounding, duration: float | None, threshold: float = CON_THRESHOLD
+) -> bool:
     """Whether the protocol goes on to the probes: the span fits the truth, here clipped to the video."""
     if not query.windows:
         return False
-    return con_iou(best_span(grounding), clipped(query.windows[0], duration)) >= CON_THRESHOLD
+    return con_iou(best_span(grounding), clipped(query.windows[0], duration)) >= threshold

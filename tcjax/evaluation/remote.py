@@ -9,15 +9,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tcjax.errors import InputError
-from tcjax.evaluation.prediction import grounding_from_text, verdict_from_text
 from tcjax.io import fields, files, storage
 from tcjax.io.fields import Record, at, quote, required
+from tcjax.media.shifted_video import write_shifted
 from tcjax.timeline import Grounding, Question, Verdict, Video
+from tcjax.timeline.answers import grounding_from_text, verdict_from_text
 from tcjax.timeline.prompts import Prompts
 
 VERSION_KEY, VERSION = "tcjax_questions", 1
 _QUESTION_KEYS = {VERSION_KEY, "id", "video", "duration", "swap", "expects", "prompt"}
-_PARTS = {"sentence", "span", "negated", "question", "first", "second", "relation"}
+_PARTS = {"path", "sentence", "span", "negated", "question", "first", "second", "relation"}
 _DEFAULT = Prompts()
 
 _logger = logging.getLogger(__name__)
@@ -35,7 +36,8 @@ class RemoteModel:
     def __init__(self, paths: Sequence[Path], prompts: Prompts | None = None) -> None:
         self.prompts = prompts or Prompts()
         self.unanswered: dict[str, Record] = {}
-        self._paths = paths
+        self.paths = paths
+        self._videos: dict[str, Video] = {}
         self._answers: dict[str, str] = {}
         self._used: set[str] = set()
         for path in paths:
@@ -56,13 +58,20 @@ class RemoteModel:
         """Call it after the evaluation: answers that no question asked for point to a mix-up."""
         if unused := [name for name in self._answers if name not in self._used]:
             message = (
-                f"{', '.join(map(str, self._paths))}: {len(unused):,} answers fit no question, such as "
+                f"{', '.join(map(str, self.paths))}: {len(unused):,} answers fit no question, such as "
                 f"{quote(unused[0])}; give every round, and the export's "
                 "annotations, --seed, --order and --prompts"
             )
             if not self._used:
                 raise InputError(message)
             _logger.warning("%s", message)
+
+    def export(self, path: Path, videos: Path | None = None) -> None:
+        """Writes the unanswered questions. With a folder for shifted `videos`, each has its file's `path`."""
+        for name, video in self._videos.items() if videos else ():
+            shown = write_shifted(video, videos) if videos and video.swap else video.path
+            self.unanswered[name]["path"] = str(shown)
+        files.write_text(path, files.json_lines(self.unanswered.values()))
 
     def _verdict(self, video: Video, question: Question) -> str | None:
         prompt = self.prompts.to_verify(question).text
@@ -77,6 +86,7 @@ class RemoteModel:
         if name in self._answers:
             self._used.add(name)
             return self._answers[name]
+        self._videos[name] = video
         self.unanswered[name] = {
             VERSION_KEY: VERSION,
             "id": name,

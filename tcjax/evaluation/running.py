@@ -1,31 +1,37 @@
 """Runs a model over a file of annotations, one video at a time."""
 
+import contextlib
 import dataclasses
 import functools
 import hashlib
-import itertools
 import logging
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
-from tcjax.data.annotations import Annotations, Query
+from tcjax.data.annotations import Annotations
 from tcjax.data.cuts import with_cuts
 from tcjax.data.features import Features
-from tcjax.evaluation.asking import ask
+from tcjax.errors import InputError
+from tcjax.evaluation.asking import ask, count_questions
 from tcjax.evaluation.formats.prediction_file import write_predictions
-from tcjax.evaluation.journal import Journal, from_entry, package_digest, to_entry
-from tcjax.evaluation.prediction import Prediction, Predictions
+from tcjax.evaluation.journal import Journal, from_entry, package_digest, partial_file, to_entry
+from tcjax.evaluation.prediction import CON_THRESHOLD, Prediction, Predictions
 from tcjax.evaluation.video_folder import VideoFolder
-from tcjax.io import digests
 from tcjax.io.fields import some
-from tcjax.io.storage import is_remote
-from tcjax.runtime import cache_folder
+from tcjax.io.threads import in_threads
+from tcjax.models.outside.served import ServedModel
+from tcjax.settings import check_range
 from tcjax.timeline import Model, Video
 from tcjax.timeline.prompts import Prompts
+from tcjax.timeline.replies import FAILED
 
 Source = Features | VideoFolder
+Track = Callable[[Sequence[str]], Iterable[str]]
+Answers = Iterator[tuple[str, Sequence[Prediction]]]
+
+_GIVE_UP_AFTER = 10  # videos in a row, beyond those under way, about which a server answered nothing
 
 _logger = logging.getLogger(__name__)
 
@@ -49,6 +55,8 @@ class Evaluation:
         seed: Decides which verification questions are negated.
         order: Whether the event-order questions are asked as well.
         allow_missing: Whether videos that cannot be had count as misses, instead of being an error.
+        iou_threshold: What a query's span must reach to be probed, and for its probes to be scored.
+        probe_all: Whether the other queries are probed too. No score changes, but the predictions hold more.
     """
 
     annotations: Annotations
@@ -56,6 +64,11 @@ class Evaluation:
     seed: int = 0
     order: bool = False
     allow_missing: bool = False
+    iou_threshold: float = CON_THRESHOLD
+    probe_all: bool = False
+
+    def __post_init__(self) -> None:
+        check_range(self, "iou_threshold", high=1)
 
     @functools.cached_property
     def source(self) -> Source | None:
@@ -71,14 +84,14 @@ class Evaluation:
         model_code: str = "",
         resume_anyway: bool = False,
         trained_on: frozenset[str] = frozenset(),
-        track: Callable[[Sequence[str]], Iterable[str]] = iter,
+        track: Track = iter,
         peers: Peers | None = None,
     ) -> Predictions:
         """Asks the model about every video.
 
         Args:
             save_to: Where the predictions go. Until they are complete, they gather beside it in a `.partial`
-                file, from which the same call resumes.
+                file, from which the same call resumes. A served model's gather in the cache without it.
             model_id: Tells this model from another one, whose partial file must not be resumed.
             model_code: A digest of its source, if that is not ours.
             resume_anyway: Go on even if that or our own source has changed since that file was begun.
@@ -88,23 +101,26 @@ class Evaluation:
                 predictions, and only the first writes.
         """
         by_video, videos = self.annotations.by_video(), self.available_videos()
-        writes = peers is None or peers.is_first()
-        journal = None
-        if save_to and writes:
-            journal = Journal(
-                _partial(save_to),
-                self._identity(model_id, videos),
-                package_digest() + model_code,
-                resume_anyway,
-            )
+        served, journal = _served(model), None
+        if (save_to or served) and (peers is None or peers.is_first()):
+            identity = self._identity(model_id + (served.fingerprint if served else ""), videos)
+            code = package_digest() + model_code + (served.server.address if served else "")
+            journal = Journal(partial_file(save_to, identity, code), identity, code, resume_anyway)
         done = journal.start() if journal else {}
         if peers:
             for entry in peers.gather([to_entry(by_video[video], done[video]) for video in done])[0]:
                 done |= from_entry(entry)
         left = [video for video in videos if video not in done]
-        for video, answers in self._answers(model, left, track, peers):
+        if served and left:
+            fewest, most = zip(*(count_questions(by_video[v], order=self.order) for v in left), strict=True)
+            model = served.for_evaluation(sum(most if self.probe_all else fewest), sum(most))
+        answered = self._answers(model, left, track, peers, served.server.workers if served else 1)
+        to_repeat = 0
+        for video, answers in _until_hopeless(answered, served, len(videos)) if served else answered:
             done[video] = answers
-            if journal:
+            if served and any(any(answer.lost_replies()) for answer in answers):
+                to_repeat += 1
+            elif journal:
                 journal.add(by_video[video], answers)
 
         remaining = {video: iter(done.get(video, ())) for video in by_video}
@@ -112,12 +128,14 @@ class Evaluation:
         if self.order and not any(item and item.order for item in items):
             _logger.warning("%s: no two events are in an order to ask about", self.annotations.path)
         prompts = getattr(model, "prompts", None)
-        predictions = Predictions(
-            self.annotations, items, trained_on, prompts if isinstance(prompts, Prompts) else None
-        )
+        prompts = prompts if isinstance(prompts, Prompts) else None
+        predictions = Predictions(self.annotations, items, trained_on, prompts, self.iou_threshold)
         if save_to and journal:
             write_predictions(save_to, predictions)
-            journal.path.unlink()
+        if save_to and to_repeat:
+            _logger.warning("%d videos have lost replies; the same command asks only those again", to_repeat)
+        elif journal:
+            journal.path.unlink(missing_ok=True)
         return predictions
 
     def video(self, video_id: str) -> Video:
@@ -128,29 +146,30 @@ class Evaluation:
         return self.source.video(video_id, duration)
 
     def _answers(
-        self,
-        model: Model,
-        videos: Sequence[str],
-        track: Callable[[Sequence[str]], Iterable[str]],
-        peers: Peers | None,
-    ) -> Iterator[tuple[str, Sequence[Prediction]]]:
+        self, model: Model, videos: Sequence[str], track: Track, peers: Peers | None, workers: int
+    ) -> Answers:
         """With peers, in rounds of one video each, so that what is finished can be saved as it comes."""
-        by_video = self.annotations.by_video()
-        if peers is None:
-            yield from ((video, self._ask(model, video, by_video[video])) for video in track(videos))
-            return
-        mine = peers.my_share(videos)
-        longest = max(peers.gather(mine), key=len)
-        for _, video in itertools.zip_longest(track(longest), mine):
-            own = to_entry(by_video[video], self._ask(model, video, by_video[video])) if video else None
-            for entry in filter(None, peers.gather(own)):
-                yield from from_entry(entry).items()
-
-    def _ask(self, model: Model, video_id: str, queries: Sequence[Query]) -> list[Prediction]:
-        video, duration = self.video(video_id), self.annotations.durations.get(video_id)
+        by_video, durations = self.annotations.by_video(), self.annotations.durations
         # Only highlight detection uses relevance, and for long videos it would dwarf all else.
-        relevance = self.annotations.format == "Moment-DETR"
-        return ask(model, video, queries, duration, seed=self.seed, order=self.order, relevance=relevance)
+        settings: dict[str, Any] = {"relevance": self.annotations.format == "Moment-DETR"}
+        settings |= {"seed": self.seed, "order": self.order, "threshold": self._probed_from}
+
+        def about(video: str) -> list[Prediction]:
+            return ask(model, self.video(video), by_video[video], durations.get(video), **settings)
+
+        mine = peers.my_share(videos) if peers else videos
+        with contextlib.closing(in_threads(about, mine, workers)) as answered:
+            for _ in track(max(peers.gather(mine), key=len) if peers else mine):
+                if peers is None:
+                    yield next(answered)
+                    continue
+                own = next((to_entry(by_video[video], answers) for video, answers in answered), None)
+                for entry in filter(None, peers.gather(own)):
+                    yield from from_entry(entry).items()
+
+    @property
+    def _probed_from(self) -> float:
+        return 0.0 if self.probe_all else self.iou_threshold
 
     def available_videos(self) -> list[str]:
         """The annotated videos, less those that are missing if that is allowed."""
@@ -179,10 +198,22 @@ class Evaluation:
             "features": self.source and [self.source.fingerprint(videos), self.source.clip_seconds],
             "seed": self.seed,
             "order option": self.order,
+            "IoU threshold": None if self._probed_from == CON_THRESHOLD else self._probed_from,
         }
 
 
-def _partial(save_to: Path) -> Path:
-    if is_remote(save_to):  # an object cannot be appended to
-        save_to = cache_folder() / "evaluations" / digests.digest(str(save_to))
-    return save_to.with_name(f"{save_to.name}.partial")
+def _served(model: Any) -> ServedModel | None:
+    """Through the object that `tcjax.load` gives too, which passes on its model's methods."""
+    owner = getattr(getattr(model, "for_evaluation", None), "__self__", None)
+    return owner if isinstance(owner, ServedModel) else None
+
+
+def _until_hopeless(answered: Answers, model: ServedModel, videos: int) -> Answers:
+    """One video may be refused; when all are, the rest would only cost time and money."""
+    in_a_row = 0
+    for video, answers in answered:
+        texts = [answer.grounding.text or "" for answer in answers]
+        in_a_row = in_a_row + 1 if all(text.startswith(FAILED) for text in texts) else 0
+        if in_a_row == min(_GIVE_UP_AFTER + model.server.workers, videos):
+            raise InputError(f"no reply about {in_a_row} videos in a row:{texts[0].removeprefix(FAILED)}")
+        yield video, answers

@@ -7,11 +7,14 @@ from typing import TYPE_CHECKING, Any, Self
 
 from tcjax.decoding.steps import in_order
 from tcjax.errors import InputError
+from tcjax.evaluation.systems import located
 from tcjax.evaluation.tasks import similarity
 from tcjax.evaluation.video_folder import video_file
 from tcjax.io import fields
+from tcjax.io.digests import digest
 from tcjax.loading.feature_kind import FeatureKind
 from tcjax.timeline import Grounding, Question, Verdict, Video
+from tcjax.timeline.prompts import Prompts
 
 if TYPE_CHECKING:
     from tcjax.training.run import Run
@@ -29,12 +32,16 @@ class LoadedModel:
         model: The model itself, which takes a `Video` as `video` makes it.
         features: What it reads; None if it decodes the video file itself.
         run: The run folder that it came from, if any.
+        options: Those that it was loaded with.
+        code: For a user's own model, a digest of the file that defines it.
     """
 
     name: str
     model: Any
     features: FeatureKind | None = None
     run: "Run | None" = None
+    options: fields.Record = dataclasses.field(default_factory=dict)
+    code: str | None = None
 
     def ground(self, video: Source, sentences: Sequence[str]) -> list[Grounding]:
         """Ranked spans for each sentence, and whether it seems to happen at all."""
@@ -93,7 +100,26 @@ class LoadedModel:
     @property
     def fingerprint(self) -> str:
         """Tells this model from any other, or from itself with other settings."""
-        return " ".join(getattr(part, "fingerprint", "") for part in (self.run, self.model)).strip()
+        own = " ".join(str(getattr(part, "fingerprint", "")) for part in (self.run, self.model)).strip()
+        if self.code is None:
+            return own
+        prompts = getattr(self.model, "prompts", None)
+        return f"{self.name} {digest(own, self.options, prompts if isinstance(prompts, Prompts) else None)}"
+
+    @property
+    def trained_on(self) -> frozenset[str]:
+        """The videos that it is known to have trained on."""
+        return self.run.trained_videos if self.run else frozenset()
+
+    def origin(self) -> fields.Record:
+        """Says what the model is, for the record of a result."""
+        entry: fields.Record = {"model": self.name}
+        if run := self.run:
+            from tcjax.training.selection import selection
+
+            entry = {"run": located(run.path), "task": run.recipe.task, "training_seed": run.recipe.seed}
+            entry["checkpoint"] = selection(run)
+        return entry | {"fingerprint": self.fingerprint} | self.options
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or name == "model":  # as `copy` asks, before the fields are set

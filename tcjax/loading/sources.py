@@ -16,6 +16,13 @@ def holds_run(source: str | Path) -> bool:
         return storage.is_remote(source) or Path(source, "run.json").exists()
 
 
+def is_file(source: str) -> bool:
+    """What is neither a folder nor could be a model's name is opened as a file, and fails as one."""
+    with storage.storage_errors(source):
+        path = storage.located(source)
+        return not path.is_dir() and (path.exists() or source.count("/") != 1 or path.parent.is_dir())
+
+
 def settings_file(source: str | Path, file: str) -> Path:
     """The `file` of a pretrained model. Only what could be a name on the hub is looked for there."""
     from tcjax.pretrained import hub

@@ -12,6 +12,7 @@ import numpy as np
 from av.container import InputContainer
 from jaxtyping import UInt8
 from numpy.typing import ArrayLike
+from PIL import Image
 
 from tcjax.errors import InputError
 from tcjax.media.pictures import Frame, rgb_converter
@@ -58,10 +59,19 @@ def frames_every(path: str | Path, seconds: float) -> Iterator[Frame]:
     return frames_at(path, (edges[:-1] + edges[1:]) / 2)
 
 
-def read_frames(path: str | Path, times: ArrayLike) -> UInt8[np.ndarray, "times height width 3"]:
-    """The frames at one or more `times`, which may come in any order."""
+def read_frames(
+    path: str | Path, times: ArrayLike, size: int | None = None
+) -> UInt8[np.ndarray, "times height width 3"]:
+    """The frames at one or more `times`, in any order, and at most `size` pixels on their longer side."""
+
+    def shrunk(frame: Frame) -> Frame:
+        if not size:
+            return frame
+        (image := Image.fromarray(frame)).thumbnail((size, size))
+        return np.asarray(image)
+
     ascending, positions = np.unique(np.asarray(times, np.float64), return_inverse=True)
-    frames = list(frames_at(path, ascending))
+    frames = list(map(shrunk, frames_at(path, ascending)))
     return np.stack([frames[position] for position in positions])
 
 

@@ -3,7 +3,6 @@
 import abc
 import dataclasses
 import functools
-import hashlib
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -19,6 +18,7 @@ from tcjax.pretrained.chat import Chat, Template
 from tcjax.pretrained.decoder import weights as decoder_weights
 from tcjax.pretrained.decoder.model import DecoderConfig
 from tcjax.pretrained.sampling import Sampling
+from tcjax.timeline.attention import nearest_spans
 
 
 class Footage(NamedTuple):
@@ -52,9 +52,7 @@ class View:
     @property
     def spans(self) -> Float[np.ndarray, "timestamps 2"]:
         """The video, divided into the stretch that is nearest to each timestamp."""
-        centres = self.times.mean(1)
-        edges = np.concatenate([[0], (centres[:-1] + centres[1:]) / 2, [self.footage.duration]])
-        return np.stack([edges[:-1], edges[1:]], axis=1)
+        return nearest_spans(self.times.mean(1), self.footage.duration)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -78,6 +76,25 @@ class Prefix:
         return int(self.positions.max()) + 1
 
 
+class Generation(NamedTuple):
+    """What greedy decoding takes from `generation_config.json`."""
+
+    stops: tuple[int, ...]
+    repetition_penalty: float
+    max_new_tokens: int | None
+
+    @classmethod
+    def read(cls, settings: fields.Record) -> "Generation":
+        def ids(value: Any) -> tuple[int, ...]:
+            return fields.list_of(fields.index)(value if isinstance(value, list) else [value])
+
+        return cls(
+            fields.optional(settings, "eos_token_id", ids) or (),
+            fields.optional(settings, "repetition_penalty", fields.positive) or 1.0,
+            fields.optional(settings, "max_new_tokens", fields.size),
+        )
+
+
 def text_positions(start: int, count: int) -> Int[np.ndarray, "count 3"]:
     return np.repeat(start + np.arange(count)[:, None], 3, axis=1)
 
@@ -87,6 +104,7 @@ class Backbone(abc.ABC):
 
     Attributes:
         name: The name on the hub, or the folder.
+        video_settings: Those of its video processor or, where it has none, of its image processor.
     """
 
     template: ClassVar[Template]
@@ -95,29 +113,26 @@ class Backbone(abc.ABC):
     grounding_heads: ClassVar[dict[tuple[int, int], tuple[tuple[int, int], ...]]] = {}
     """By a published size's numbers of layers and heads: each `(layer, head)` that follows a sentence."""
 
-    def __init__(self, name: str | Path, *, weights: bool = True) -> None:
-        folder = hub.model_folder(name, ["config.json", "tokenizer.json"], hub.IMAGE_SETTINGS)
+    def __init__(self, name: str | Path) -> None:
+        folder = hub.model_folder(name, ["config.json", "tokenizer.json"], hub.SETTINGS)
         config, tokenizer = folder / "config.json", folder / "tokenizer.json"
-        settings, (preprocessor, preprocessing) = hub.read_json(config), hub.image_settings(name)
+        settings, (preprocessor, for_images) = hub.settings(name), hub.image_settings(name)
         self.name, self._files = str(name), (config, preprocessor, tokenizer)
         with fields.at(config):
-            self.decoder = self._configure(settings)
-        with fields.at(preprocessor):
-            self._configure_preprocessing(preprocessing)
-        self.chat = Chat(tokenizer, self.template, self.decoder.vocabulary_size)
-        if weights:  # without them, it can only lay a video out
-            self._weights = hub.weights(name)
+            self.decoder = self._configure(settings["config"])
+        with fields.at(folder / "generation_config.json"):
+            self.generation = Generation.read(settings["generation_config"])
+        with fields.at(f"{folder}: the processor's settings"):
+            nested = fields.optional(settings["processor_config"], "video_processor", fields.record)
+            for_videos = nested or settings["video_preprocessor_config"]
+            self.video_settings = for_videos if "image_mean" in for_videos else for_images | for_videos
+            self._configure_preprocessing(self.video_settings)
+        self.chat = Chat(tokenizer, self.template, self.decoder.vocabulary_size, self.generation.stops)
+        self._weights = hub.weights(name)
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        """A digest of the settings and of a thousand samples of each weight file, so it is quick at 7B."""
-        digest = hashlib.sha256(b"".join(file.read_bytes() for file in self._files))
-        for path in self._weights.files:
-            with path.open("rb") as file:
-                for offset in range(0, size := path.stat().st_size, max(4096, size // 1024)):
-                    file.seek(offset)
-                    digest.update(file.read(4096))
-        return digest.hexdigest()
+        return hub.sampled_digest(self._weights.files, b"".join(file.read_bytes() for file in self._files))
 
     def decoder_params(self, dtype: DTypeLike) -> dict[str, Any]:
         found = (module for module in self.stored_as if f"{module}.norm.weight" in self._weights)
@@ -139,7 +154,7 @@ class Backbone(abc.ABC):
 
     @abc.abstractmethod
     def _configure_preprocessing(self, settings: fields.Record) -> None:
-        """Takes in the image processor's settings."""
+        """Takes in the `video_settings`."""
 
     @abc.abstractmethod
     def view(self, footage: Footage, sampling: Sampling) -> View:

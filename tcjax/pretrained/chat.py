@@ -31,7 +31,10 @@ class Template:
 class Chat:
     """Users' text stays text: a question that spells out a special token does not become one."""
 
-    def __init__(self, tokenizer: Path, template: Template, vocabulary_size: int) -> None:
+    def __init__(
+        self, tokenizer: Path, template: Template, vocabulary_size: int, stops: Sequence[int] = ()
+    ) -> None:
+        """`stops` end an answer, as the template's do."""
         self._template = template
         self._markup, self._plain = hub.read_tokenizer(tokenizer), hub.read_tokenizer(tokenizer)
         self._plain.encode_special_tokens = True
@@ -40,7 +43,7 @@ class Chat:
                 raise InputError(f"{tokenizer}: it lacks the token {token}, so it is another model's")
         if (size := self._markup.get_vocab_size()) > vocabulary_size:
             raise InputError(f"{tokenizer}: it has {size:,} tokens, and the model only {vocabulary_size:,}")
-        self.stops = self.markup("".join(template.stops))
+        self.stops = list(dict.fromkeys([*self.markup("".join(template.stops)), *stops]))
         self._after_question = self.markup(template.after_question)
 
     def markup(self, text: str) -> list[int]:
@@ -65,7 +68,8 @@ class Chat:
         return [index for index, (first, last) in enumerate(offsets) if first < end and last > start]
 
     def text(self, ids: Sequence[int]) -> str:
-        return self._markup.decode(list(ids), skip_special_tokens=True).strip()
+        """Special tokens stay, but for the stops: some mark reasoning."""
+        return self._markup.decode([i for i in ids if i not in self.stops], skip_special_tokens=False).strip()
 
     def _encode(self, text: str) -> tokenizers.Encoding:
         try:

@@ -1,8 +1,10 @@
 """Finds a pretrained model's files, in a folder or on the Hugging Face hub."""
 
+import hashlib
 import json
+import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -13,6 +15,14 @@ from tcjax.io import fields, files, overwrites
 from tcjax.pretrained.weights import Weights, shard_names
 
 IMAGE_SETTINGS = ("preprocessor_config.json", "processor_config.json")
+SETTINGS = (
+    *IMAGE_SETTINGS,
+    "video_preprocessor_config.json",
+    "generation_config.json",
+    "tokenizer_config.json",
+)
+
+_logger = logging.getLogger(__name__)
 
 
 def model_folder(name: str | Path, files: Sequence[str], optional: Sequence[str] = ()) -> Path:
@@ -39,6 +49,36 @@ def image_settings(name: str | Path) -> tuple[Path, fields.Record]:
     return file, read_json(file)
 
 
+def settings(name: str | Path) -> dict[str, fields.Record]:
+    """`config.json` and the `SETTINGS`, by each file's stem. One that the model lacks is empty."""
+    folder = model_folder(name, ["config.json"], SETTINGS)
+    if not Path(name).is_dir():
+        _complete(str(name), folder.name, SETTINGS)
+    paths = (folder / file for file in ("config.json", *SETTINGS))
+    return {path.stem: read_json(path) if path.is_file() else {} for path in paths}
+
+
+def own_code(name: str | Path) -> list[str]:
+    """The classes that a checkpoint brings along, such as a processor with its own layout of the prompt."""
+    named = (entry.get("auto_map") for entry in settings(name).values())
+    return sorted({str(own) for classes in named if isinstance(classes, dict) for own in classes.values()})
+
+
+def why_not_ported(name: str | Path) -> str | None:
+    """What keeps a checkpoint from running as one of tcjax's own Video-LLMs, if anything does."""
+    config = read_json(model_folder(name, ["config.json"]) / "config.json")
+    if (kind := config.get("model_type")) not in ("smolvlm", "qwen2_5_vl"):
+        ports = "SmolVLM2 ('smolvlm') or Qwen2.5-VL ('qwen2_5_vl')"
+        return (
+            f"config.json: the model type is {fields.quote(kind)}; a Video-LLM must be {ports} to run in JAX"
+        )
+    if config.get("quantization_config"):
+        return "the weights are quantised, and tcjax's port needs the checkpoint that they were made from"
+    if classes := own_code(name):
+        return f"it brings its own code ({fields.some(classes)}), which tcjax's port would ignore"
+    return None
+
+
 def weights(name: str | Path, stem: str = "model") -> Weights:
     """The checkpoint `STEM.safetensors`, or else the shards of `STEM.safetensors.index.json`."""
     whole, index = f"{stem}.safetensors", f"{stem}.safetensors.index.json"
@@ -49,6 +89,17 @@ def weights(name: str | Path, stem: str = "model") -> Weights:
         raise _lacks(name, whole, f"the model has no {whole}; tcjax reads weights in no other format")
     shards = [str(PurePosixPath(stem).with_name(shard)) for shard in shard_names(folder / index)]
     return Weights(model_folder(name, [index, *shards]) / index)
+
+
+def sampled_digest(weights: Iterable[Path], settings: bytes = b"") -> str:
+    """A digest of the settings and of a thousand samples of each file, so it is quick at 7B."""
+    digest = hashlib.sha256(settings)
+    for path in weights:
+        with path.open("rb") as file:
+            for offset in range(0, size := path.stat().st_size, max(4096, size // 1024)):
+                file.seek(offset)
+                digest.update(file.read(4096))
+    return digest.hexdigest()
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -85,6 +136,21 @@ def _local(name: str | Path, files: Sequence[str]) -> Path | None:
     if not all(isinstance(path, str) for path in cached):
         return None
     return Path(str(cached[0])).parents[files[0].count("/")]
+
+
+def _complete(name: str, revision: str, files: Sequence[str]) -> None:
+    """Asks the hub for the `files` that a snapshot in the cache neither holds nor is known to lack."""
+    import huggingface_hub as hub
+
+    for file in files:
+        try:
+            if hub.try_to_load_from_cache(name, file, revision=revision) is None:
+                hub.hf_hub_download(name, file, revision=revision)
+        except hub.errors.RemoteEntryNotFoundError:
+            continue
+        except Exception as error:
+            _logger.warning("%s: going on without its %s, if it has one: %s", name, file, failure(error))
+            return
 
 
 def _download(name: str, files: Sequence[str]) -> Path:

@@ -10,7 +10,7 @@ class Sampling:
     """Which frames the model sees, and as how many tokens."""
 
     fps: float | None = None
-    """Frames a second; left out, the model's own rate: 1 for SmolVLM2 and 2 for Qwen2.5-VL."""
+    """Frames a second; left out, the checkpoint's own: usually 1 for SmolVLM2 and 2 for Qwen2.5-VL."""
     max_frames: int = 64
     """A longer video gets this many frames, evenly spread."""
     max_pixels: int = 768 * 28 * 28

@@ -107,7 +107,13 @@ class VideoTokens:
         self._params = None
 
     def _cache_file(self, video: Video, view: View) -> Path:
-        shown = view.times.tolist(), view.size, self.sampling.pool, self.dtype.name
+        shown = (
+            view.times.tolist(),
+            view.size,
+            self.sampling.pool,
+            self.dtype.name,
+            self.backbone.video_settings,
+        )
         key = digest(_VERSION, self.backbone.fingerprint, file_digest(_file(video)[0]), shown)
         return cache_folder() / "video-tokens" / f"{key}.safetensors"
 

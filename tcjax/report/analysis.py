@@ -13,6 +13,8 @@ from tcjax.report.document import Document, Table
 
 MEANS = {
     "discriminability": "Discriminability",
+    "rephrased_discriminability": "Rephrased queries",
+    "shifted_discriminability": "Shifted videos",
     "chance": "Even attention would get",
     "share_of_all": "In the span, of all attention",
     "order_discriminability": "EOJ discriminability, nats",
@@ -24,22 +26,15 @@ ORACLE = "Oracle intervention: the model is shown the span, so these are not sco
 _LISTED_HEADS = 8
 
 
-def analysis_document(
-    analysis: Analysis,
-    *,
-    data: str,
-    model: str,
-    other: str = "",
-    comparison: Mapping[str, Paired] | None = None,
-) -> Document:
+def analysis_document(analysis: Analysis, *, data: str, model: str) -> Document:
     kind = " of synthetic data" if analysis.synthetic else ""
     heading = f"{model} on {data}: {len(analysis.samples):,} queries in {len(analysis.videos):,} videos{kind}"
     means = [(MEANS[name], f"{e.value:.3f}", interval_text(e, ".3f")) for name, e in analysis.means.items()]
     tables = [_heads(analysis), Table("Attention of the key heads", ("", "Mean", "95% interval"), means)]
     if analysis.relations:
         tables.append(_correlations(analysis))
-    if comparison:
-        tables.append(_comparison(comparison, other))
+    if analysis.comparison and analysis.comparison.pairs:
+        tables.append(_comparison(analysis.comparison.pairs, analysis.comparison.name))
     if analysis.intervention:
         tables.append(_intervention(analysis.intervention))
     return Document(heading, tables, list(_notes(analysis)))
@@ -127,7 +122,9 @@ def _notes(analysis: Analysis) -> Iterator[str]:
         yield "Intervals resample whole videos; p takes the queries for independent."
     if any(relation.among_found for relation in relations):
         yield "Found means an IoU of at least 0.5." + (
-            "" if all(r.overall for r in relations) else " No other query has answers to its probes."
+            ""
+            if all(r.overall for r in relations)
+            else " No other query has answers to its probes; see `eval --probe-all`."
         )
     if any(c and c.r is None for r in relations for c in (r.overall, r.among_found)):
         yield "r is undefined for fewer than three samples, or where either quantity never varies."

@@ -14,9 +14,10 @@ from tcjax.evaluation.analysis.comparison import Paired
 from tcjax.evaluation.analysis.estimates import Correlation, Estimate
 from tcjax.evaluation.analysis.intervention import Sweep
 from tcjax.evaluation.analysis.result import Analysis, Relation
+from tcjax.evaluation.analysis.samples import PROBED
 from tcjax.report import figures
 from tcjax.report.analysis import ORACLE, SCORES, interval_text
-from tcjax.report.attention_plots import attention_over_time, head_map, shortened
+from tcjax.report.attention_plots import attention_over_time, before_and_after, head_map, shortened
 from tcjax.report.figures import BLUE, GREEN, GREY, ORANGE, PAGE_WIDTH
 
 _OUTCOMES = {
@@ -26,25 +27,24 @@ _OUTCOMES = {
     "order": "EOJ consistency of a video",
 }
 _TARGETS = {"true": ("To the true span", BLUE, "o"), "random": ("To a random span (control)", ORANGE, "s")}
+_QUERIES = dict(zip(("discriminability", *PROBED), ("Original", "Rephrased", "Shifted"), strict=True))
 _LEVELS = (0, 0.25, 0.5, 0.75, 1)
 _ORDER_LEVELS = (0, 0.6, 0.75, 0.9, 1)  # guessing gets half
 _FEWEST_FOR_A_VIOLIN = 5
 
 
-def analysis_plots(
-    analysis: Analysis,
-    file_format: str,
-    *,
-    comparison: Mapping[str, Paired] | None = None,
-    names: Sequence[str] = ("Model", "Other"),
-) -> dict[str, bytes]:
+def analysis_plots(analysis: Analysis, model: str, file_format: str) -> dict[str, bytes]:
     """The contents of each plot that the analysis has the data for, by the file's stem."""
     with figures.style():
         drawn = {"heads": head_map(analysis), "attention": attention_over_time(analysis)}
+        if analysis.means.keys() & PROBED:
+            drawn["probes"] = _probes(analysis)
         if analysis.relations:
             drawn |= {"scatter": _scatter(analysis.relations), "violins": _violins(analysis.relations)}
-        if comparison:
-            drawn["comparison"] = _comparison(comparison, names)
+        if (other := analysis.comparison) and other.pairs:
+            drawn["comparison"] = _comparison(other.pairs, [model, other.name])
+        if other and other.curves:
+            drawn["before_after"] = before_and_after(other.curves, [model, other.name])
         if analysis.intervention:
             drawn["intervention"] = _intervention(analysis.intervention)
         if analysis.synthetic:
@@ -116,13 +116,31 @@ def _violins(relations: Mapping[str, Relation]) -> Figure:
     return figure
 
 
+def _probes(analysis: Analysis) -> Figure:
+    figure, [axes] = _panels(1)
+    probed = list(map(analysis.heads.probed, analysis.samples))
+    groups = {"discriminability": analysis.heads.pooled(analysis.samples)}
+    groups |= {
+        name: np.array([own[name] for own in probed if name in own])
+        for name in PROBED
+        if name in analysis.means
+    }
+    labels = [f"{_QUERIES[name]}\nmean {own.mean():.2f}, n={len(own):,}" for name, own in groups.items()]
+    _draw_violins(axes, list(groups.values()), labels, [BLUE, GREEN, ORANGE][: len(groups)])
+    chance = axes.axhline(analysis.means["chance"].value, color=GREY, linestyle="--", linewidth=0.8)
+    chance.set_label("Even attention")
+    axes.set_ylabel("Discriminability")
+    _explain_violins(figure, chance)
+    return figure
+
+
 def _comparison(comparison: Mapping[str, Paired], names: Sequence[str]) -> Figure:
     figure, panels = _panels(len(comparison))
     for axes, (name, pair) in zip(panels, comparison.items(), strict=True):
         _draw_violins(axes, [pair.ours, pair.theirs], [shortened(text, 24) for text in names], [BLUE, GREY])
         difference = f"Difference {_estimate_text(pair.difference, '+z.3f')}"
         axes.set_title(f"{difference}\n{_p_text(pair.difference)}, n = {len(pair.ours):,}", fontsize=8)
-        axes.set_ylabel(_measure(name))
+        axes.set(xlabel=_QUERIES.get(name, ""), ylabel=_measure(name))
     _explain_violins(figure)
     return figure
 
@@ -145,9 +163,10 @@ def _draw_violins(
     axes.set_ylim(0, 1.05 * np.concatenate(groups).max() or 1)
 
 
-def _explain_violins(figure: Figure) -> None:
+def _explain_violins(figure: Figure, *others: Line2D) -> None:
     median = Line2D([], [], color="black", linewidth=2, marker="o", markerfacecolor="white", markersize=4)
-    figure.legend([median], ["Median and quartiles"], loc="outside lower center")
+    median.set_label("Median and quartiles")
+    figure.legend(handles=[median, *others], loc="outside lower center", ncols=2)
 
 
 def _intervention(sweep: Sweep) -> Figure:

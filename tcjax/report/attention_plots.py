@@ -1,6 +1,7 @@
 """Pictures of attention itself: the map of the heads, and the key heads over time."""
 
 import textwrap
+from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Float
@@ -11,9 +12,9 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from tcjax.errors import printable
+from tcjax.evaluation.analysis.comparison import Curve
 from tcjax.evaluation.analysis.result import Analysis, Example
-from tcjax.evaluation.analysis.samples import defined_mean
-from tcjax.report.figures import BLUE, GREEN, ORANGE, PAGE_WIDTH
+from tcjax.report.figures import BLUE, GREEN, GREY, ORANGE, PAGE_WIDTH
 
 _SHOWN_HEADS = 6
 _LABELLED = 8  # the most heads in a layer, and layers, whose cells have room for a number
@@ -59,8 +60,7 @@ def attention_over_time(analysis: Analysis) -> Figure:
     figure = Figure((PAGE_WIDTH, 0.5 + (sum(heights) + 0.65) * len(analysis.examples)))
     rows = figure.subplots(2 * len(analysis.examples), height_ratios=heights * len(analysis.examples))
     for example, above, below in zip(analysis.examples, rows[0::2], rows[1::2], strict=True):
-        starts, ends = example.times.T
-        edges = np.concatenate([starts[:1], (ends[:-1] + starts[1:]) / 2, ends[-1:]])
+        edges = _edges(example.times)
         above.sharex(below)
         _draw_mean(above, example, edges)
         _draw_heads(below, example.curves[: len(names)], names, edges)
@@ -78,8 +78,38 @@ def attention_over_time(analysis: Analysis) -> Figure:
     return figure
 
 
+def before_and_after(curves: Sequence[tuple[Curve, Curve]], names: Sequence[str]) -> Figure:
+    """Two models on the same queries. Attention is drawn per second, since their timestamps may differ."""
+    figure, colours = Figure((PAGE_WIDTH, 0.55 + 1.35 * len(curves))), (BLUE, GREY)
+    for axes, (ours, theirs) in zip(figure.subplots(len(curves), squeeze=False).flat, curves, strict=True):
+        for start, end in ours.spans:
+            axes.axvspan(start, end, color=GREEN, alpha=0.25, linewidth=0)
+        for curve, colour in ((theirs, GREY), (ours, BLUE)):
+            edges = _edges(curve.times)
+            density = curve.attention / np.diff(edges).clip(1e-3)
+            axes.stairs(density, edges, color=colour, linewidth=1.2, baseline=None)
+        change = f"Discriminability from {theirs.discriminability:.2f} to {ours.discriminability:.2f}"
+        axes.set_title(
+            f"“{shortened(ours.sentence, 95)}”\n{change}, in video {shortened(ours.video, 40)}", fontsize=8
+        )
+        axes.set(xlim=(edges[0], edges[-1]), ylim=(0, None), ylabel="Attention / s")
+        axes.yaxis.set_major_locator(MaxNLocator(3))
+    axes.set_xlabel("Time (s)")
+    marks = [
+        Line2D([], [], color=c, label=shortened(name, 40)) for name, c in zip(names, colours, strict=True)
+    ]
+    true_span = Patch(color=GREEN, alpha=0.25, linewidth=0, label="True span")
+    figure.legend(handles=[*reversed(marks), true_span], loc="outside lower center", ncols=3)
+    return figure
+
+
+def _edges(times: Float[np.ndarray, "times 2"]) -> Float[np.ndarray, " edges"]:
+    starts, ends = times.T
+    return np.concatenate([starts[:1], (ends[:-1] + starts[1:]) / 2, ends[-1:]])
+
+
 def _draw_mean(axes: Axes, example: Example, edges: Float[np.ndarray, " edges"]) -> None:
-    curve, query = defined_mean(example.curves, 0), example.query
+    curve, query = example.mean.attention, example.query
     for start, end in query.windows:
         axes.axvspan(start, end, color=GREEN, alpha=0.25, linewidth=0)
     axes.stairs(curve, edges, color=BLUE, linewidth=1.1, baseline=None)

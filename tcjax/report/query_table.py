@@ -22,7 +22,7 @@ def write_query_table(path: Path, systems: Mapping[str, Predictions]) -> None:
             **{("system (annotations)" if key == "system" else key): v for key, v in entry.items()},
         }
         for name, own in systems.items()
-        for entry in query_records(own, tallies_of(own.annotations, own.filled())[0])
+        for entry in query_records(own, tallies_of(own.annotations, own.filled(), own.iou_threshold)[0])
     ]
     headings = list(dict.fromkeys(key for entry in records for key in entry))
     used = {key for entry in records for key, value in entry.items() if value is not None}

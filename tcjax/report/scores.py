@@ -3,9 +3,10 @@
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from tcjax.evaluation.prediction import Predictions
+from tcjax.evaluation.prediction import CON_THRESHOLD, Predictions
 from tcjax.evaluation.scores.scoring import COUNTS, HINTS, Intervals, Result, Scores
 from tcjax.evaluation.scores.tallies import LENGTH_BUCKETS, SALIENCY_LEVELS, THRESHOLDS
+from tcjax.evaluation.systems import Standings
 from tcjax.evaluation.tasks.retrieval import DEPTHS
 from tcjax.io.fields import quote
 from tcjax.report.document import Document, Table
@@ -55,10 +56,11 @@ _TASK_TABLES = {
 }
 
 
-def score_document(
-    result: Result, *, data: str, model: str, wide: bool = False, notes: Sequence[str] = ()
-) -> Document:
+def standings_document(standings: Standings, *, wide: bool = False) -> Document:
     """`wide` gives each model a row, as papers do; otherwise each score has one, which fits a terminal."""
+    result, data, model = standings.result, standings.data, standings.name
+    if standings.first.predictions and not (result.scores or wide):
+        return _prediction_document(standings.first.predictions)
     kind = " of synthetic data" if result.synthetic else ""
     heading = f"{model} on {data}: {result.queries:,} queries in {result.videos:,} videos{kind}"
     columns = [
@@ -77,10 +79,10 @@ def score_document(
     else:
         tables += [_comparison(model, name, suffix, result) for name in result.comparisons]
     tables += [breakdown_table(by, groups, model, suffix) for by, groups in result.breakdowns.items()]
-    return Document(heading, tables, [*notes, *_notes(result, model)])
+    return Document(heading, tables, [*standings.caveats(), *_notes(result, model)])
 
 
-def prediction_document(predictions: Predictions) -> Document:
+def _prediction_document(predictions: Predictions) -> Document:
     """The best span of each query, for annotations that have no labels to score against."""
     annotations, rows = predictions.annotations, []
     for query, prediction in zip(annotations.queries, predictions.filled(), strict=True):
@@ -170,7 +172,9 @@ def _notes(result: Result, model: str) -> Iterator[str]:
     if (ground := result.scores.get("con/ground")) is not None:
         if ground != result.scores["r1@0.5"]:
             yield "Ground differs from R1@0.5 because CON rounds IoU to two decimals."
-        if not ground:
+        if (threshold := result.iou_threshold) != CON_THRESHOLD:
+            yield f"Probes count from an IoU of {threshold:g}. Ground, and what passes a probe, stay at 0.5."
+        elif not ground:
             yield "No query passed Ground, so no probe was asked."
         elif len(result.con_details) == 1:
             yield "The predictions answer none of the probes, so only Ground is scored."

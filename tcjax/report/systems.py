@@ -2,9 +2,14 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from tcjax.evaluation.scores.scoring import Comparison, Group, Result, Scores
+import numpy as np
+
+from tcjax.errors import InputError
+from tcjax.evaluation.published import PUBLISHED
+from tcjax.evaluation.saved_results import SavedResult, benchmark_names
+from tcjax.evaluation.scores.scoring import COUNTS, Comparison, Group, Result, Scores
 from tcjax.evaluation.scores.tallies import THRESHOLDS
-from tcjax.report.document import Table
+from tcjax.report.document import Document, Table
 
 BASELINES = {
     "constant": "Constant span",
@@ -25,6 +30,7 @@ _HEADLINE = {
     "EOJ": "order/accuracy",
 }
 _SIGNIFICANT = 0.05
+_CAVEATS = ("trained_videos", "missing", "missing_probes", "failed", "cut_off", "unparsed")
 
 
 def systems_table(result: Result, model: str, suffix: str = "") -> Table:
@@ -51,6 +57,62 @@ def systems_table(result: Result, model: str, suffix: str = "") -> Table:
     return Table(title, ("System", *columns), [*rows, *blind, *tests], bold=frozenset(bold), rules=rules)
 
 
+def paper_document(results: Sequence[SavedResult], *, published: bool = False) -> Document:
+    """Systems by benchmarks. Only measured scores compete for bold, and `published` ones stand below them."""
+    names, sources = benchmark_names(results), list[str]()
+    measured: dict[str, dict[str, Scores]] = {result.system: {} for result in results}
+    for result in results:
+        measured[result.system][names[result.benchmark]] = result.scores
+    cited: dict[str, dict[str, Scores]] = {}
+    for benchmark in dict.fromkeys(result.official for result in results if published):
+        for row in PUBLISHED.get(benchmark or "", ()):
+            sources += [row.source] * (row.source not in sources)
+            label = f"{row.system} (published [{sources.index(row.source) + 1}])"
+            cited.setdefault(label, {})[str(benchmark)] = row.scores
+    if published and not cited:
+        raise InputError(
+            f"--published: tcjax has such rows for {', '.join(PUBLISHED)}, and no result is on it"
+        )
+
+    columns = {}
+    for benchmark in names.values():
+        own = _columns([scores[benchmark] for scores in measured.values() if benchmark in scores])
+        columns[benchmark] = {k: v for k, v in own.items() if k not in SPANS or "R-Ground" not in own}
+    if not (places := [(benchmark, *pair) for benchmark, own in columns.items() for pair in own.items()]):
+        raise InputError("these results hold no grounding scores")
+    rows = [
+        (
+            system,
+            *(cell for b, own in columns.items() for cell in _cells(scores.get(b, {}), own, style=".1f")),
+        )
+        for system, scores in (measured | cited).items()
+    ]
+    values = np.array(
+        [[scores.get(b, {}).get(name, -1) for b, _, name in places] for scores in measured.values()]
+    )
+    best = np.argwhere((values == values.max(0)) & ((values >= 0).sum(0) > 1)) + 1
+    header = ("", *(benchmark * (label == next(iter(columns[benchmark]))) for benchmark, label, _ in places))
+    title = "Scores in percent" + ", with CON's as absolute (relative)" * any(
+        "/" in name for *_, name in places
+    )
+    title += "".join(f". [{number}] {source}" for number, source in enumerate(sources, 1))
+    table = Table(
+        title,
+        header,
+        [("System", *(label for _, label, _ in places)), *rows],
+        bold=frozenset(map(tuple, best.tolist())),
+        rules=(1, 1 + len(measured)),
+    )
+    notes = [
+        f"{result.system} on {names[result.benchmark]}: {COUNTS[name]}: {count:,.0f}"
+        for result in results
+        for name in _CAVEATS
+        if (count := result.scores.get(f"counts/{name}"))
+    ]
+    notes += ["Published rows come from summaries of the papers; check them before you cite."] * bool(cited)
+    return Document(", ".join(names.values()), [table], notes)
+
+
 def breakdown_table(by: str, groups: Mapping[str, Group], model: str, suffix: str = "") -> Table:
     """With several systems, a group has a row for each."""
     columns = _columns([group.scores for group in groups.values()])
@@ -69,10 +131,15 @@ def _columns(scored: Sequence[Scores]) -> dict[str, str]:
     return {label: name for label, name in _HEADLINE.items() if any(name in scores for scores in scored)}
 
 
-def _cells(scores: Scores, columns: Mapping[str, str], *, relative: bool = True) -> Iterator[str]:
+def _cells(
+    scores: Scores, columns: Mapping[str, str], *, relative: bool = True, style: str = ".2f"
+) -> Iterator[str]:
     for name in columns.values():
         share = scores.get(name.replace("absolute", "relative")) if relative and "absolute" in name else None
-        parts = (f"{scores[name]:.2f}" if name in scores else "", "" if share is None else f"({share:.1f})")
+        parts = (
+            f"{scores[name]:{style}}" if name in scores else "",
+            "" if share is None else f"({share:.1f})",
+        )
         yield " ".join(parts).strip()
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tcjax.timeline.prose import mentioned_spans, plain, seconds_in, spans_in
+from tcjax.timeline.protocol import Grounding, Moment, Verdict
 from tcjax.timeline.replies import embedded_data, final_answer
 from tcjax.timeline.spans import Span
 
@@ -46,13 +47,16 @@ def parse_span(answer: str) -> Span | None:
         >>> parse_span("It does not happen between 5 and 9 seconds.") is None
         True
     """
-    if asked := _AS_ASKED.fullmatch(answer):  # most answers, and many times faster than the general case
-        return Span(float(asked[1]), float(asked[2]))
-    values, prose = embedded_data(final_answer(answer))
-    if span := next((span for value in values for span in _in_data(value, prose)), None):
-        return span
-    spans, settled = spans_in(_BROKEN_MEMBER.sub(_if_about_time, prose))
-    return spans[0] if spans and settled else None
+    return next(iter(_answered_spans(answer)), None)
+
+
+def grounding_from_text(answer: str) -> Grounding:
+    """A moment for each span that the answer lists, in its order."""
+    return Grounding([Moment(*span) for span in _answered_spans(answer)], text=answer)
+
+
+def verdict_from_text(answer: str) -> Verdict:
+    return Verdict(parse_verdict(answer), text=answer)
 
 
 def parse_spans(answer: str) -> list[Span]:
@@ -75,6 +79,16 @@ def parse_verdict(answer: str) -> bool | None:
     verdicts = [bool(match["yes"]) for match in found]
     opens = found and not re.search(r"\w", text[: found[0].start()])
     return verdicts[0] if opens or len(set(verdicts)) == 1 else None
+
+
+def _answered_spans(answer: str) -> list[Span]:
+    if asked := _AS_ASKED.fullmatch(answer):  # most answers, and many times faster than the general case
+        return [Span(float(asked[1]), float(asked[2]))]
+    values, prose = embedded_data(final_answer(answer))
+    if spans := list(dict.fromkeys(span for value in values for span in _in_data(value, prose))):
+        return spans
+    spans, settled = spans_in(_BROKEN_MEMBER.sub(_if_about_time, prose))
+    return spans if settled else []
 
 
 def _in_data(value: Any, prose: str) -> Iterator[Span]:

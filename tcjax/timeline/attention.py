@@ -31,6 +31,12 @@ class Attention:
     times: Float[np.ndarray, "times 2"]
 
 
+def nearest_spans(times: Float[np.ndarray, " times"], duration: float) -> Float[np.ndarray, "times 2"]:
+    """A video, divided into the stretch that is nearest to each of the `times`."""
+    edges = np.concatenate([[0], (times[:-1] + times[1:]) / 2, [duration]])
+    return np.stack([edges[:-1], edges[1:]], axis=1)
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Intervention:
     """In `heads`, the event's tokens move the share `alpha` of their attention on the video to `target`.

@@ -127,9 +127,9 @@ def seconds_in(text: str) -> float | None:
 
 
 def spans_in(text: str) -> tuple[list[Span], bool]:
-    """The most credible spans of a lower-case text, and whether the first of them is its answer."""
+    """The most credible spans of a lower-case text, and whether they are its answer."""
     text = _prepared(text)
-    mentions = list(_asserted(list(_mentions(text))))
+    mentions = asserted = list(_asserted(list(_mentions(text))))
     for is_better in (
         lambda m: not _DOUBTED.search(m.clause),
         lambda m: m.timed,
@@ -137,8 +137,11 @@ def spans_in(text: str) -> tuple[list[Span], bool]:
         lambda m: _THE_EVENT.search(m.clause) or _stands_alone(m, text),
     ):
         mentions = _preferring(mentions, is_better)
-    spans = list(dict.fromkeys(mention.span for mention in mentions))
-    return spans, len(spans) == 1 or all(_LISTED.fullmatch(mention.gap) for mention in mentions[1:])
+    if len({m.span for m in mentions}) > 1 and not all(_LISTED.fullmatch(m.gap) for m in mentions[1:]):
+        return [mention.span for mention in mentions], False
+    following = asserted[asserted.index(mentions[-1]) + 1 :] if mentions else []
+    again = itertools.takewhile(lambda m: _LISTED.fullmatch(m.gap) and not _DOUBTED.search(m.gap), following)
+    return list(dict.fromkeys(mention.span for mention in (*mentions, *again))), True
 
 
 def mentioned_spans(text: str) -> list[Span]:

@@ -7,6 +7,11 @@ import re
 import warnings
 from typing import Any
 
+from tcjax.errors import InputError
+
+FAILED, CUT_OFF = "[failed]", "[cut off]"
+"""They open the text that stands for a reply which never came, or which met the token limit."""
+
 _REASONING = "think|thinking|thoughts?|reason|reasoning|reflection|analysis|scratchpad"
 _REASONING_TAG = re.compile(
     rf"[<\[◁]\s*(?P<closes>/)?\s*(?:\w+:)?(?:{_REASONING})\s*[>\]▷]|<\|(?:begin|(?P<ends>end))_of_thought\|>"
@@ -21,8 +26,14 @@ _DATA_OPENING = re.compile(r"""\{\s*["']|\[\s*(?:\[\s*)*["'{]|\[\s*\[""")
 _ATTEMPTS = 10  # each may read to the end of the reply
 
 
+class NoReply(InputError):
+    """A model gave no reply to this prompt, but may to others."""
+
+
 def final_answer(reply: str) -> str:
     """The reply in lower case without its reasoning, or its last `<answer>`. Blank if it was cut off."""
+    if reply.startswith((FAILED, CUT_OFF)):
+        return ""
     kept, rest, thinking = _parts(reply.lower())
     if thinking and not any(end.end() == len(rest.rstrip()) for end in _ANSWER_END.finditer(rest)):
         rest = ""

@@ -1,12 +1,14 @@
 """A video as models receive it."""
 
 import dataclasses
+import importlib
 from pathlib import Path
 from typing import Self
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, UInt8
 
+from tcjax.errors import InputError
 from tcjax.timeline.spans import Span
 
 
@@ -46,6 +48,27 @@ class Video:
         if self.features is None:
             raise ValueError(f"video {self.id!r} has no features")
         return self.clip_seconds or self.duration / len(self.features)
+
+    def frames(
+        self, count: int, size: int | None = None
+    ) -> tuple[UInt8[np.ndarray, "count height width 3"], Float[np.ndarray, " count"]]:
+        """RGB frames from the middles of `count` equal parts, shift included, and their times in seconds.
+
+        With `size`, larger frames are shrunk to that many pixels on their longer side.
+        """
+        if count < 1:
+            raise InputError(f"count must be at least 1, not {count}")
+        times = (np.arange(count) + 0.5) * self.duration / count
+        return self.frames_at(times, size), times
+
+    def frames_at(
+        self, times: Float[np.ndarray, " n"], size: int | None = None
+    ) -> UInt8[np.ndarray, "n height width 3"]:
+        """The frames on show at any `times`."""
+        if self.path is None:
+            raise InputError(f"video {self.id!r} has no file to take frames from; give --videos")
+        decoder = importlib.import_module("tcjax.media.video_files")  # all else here needs only NumPy
+        return decoder.read_frames(self.path, self.source_times(times), size)
 
     def source_times(self, times: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
         """Where in the original video the frames shown at `times` are found."""

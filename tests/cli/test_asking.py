@@ -15,10 +15,10 @@ import pytest
 from PIL import Image, ImageDraw
 
 from tcjax.cli import main
-from tcjax.evaluation.asking import TextModel
 from tcjax.media.timed_text import Cue, read_cues, srt
 from tcjax.media.video_files import probe
 from tcjax.media.video_writer import write_video
+from tcjax.models.chat_model import TextModel
 from tcjax.pretrained.siglip_encoder import SiglipEncoder
 from tcjax.timeline import iou
 from tests.colours import colours, write_colours  # noqa: F401

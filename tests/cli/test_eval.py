@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from tcjax.cli import main
-from tcjax.evaluation.asking import TextModel
+from tcjax.models.chat_model import TextModel
 from tcjax.timeline import EventQuestion
 
 MODEL = """
@@ -106,7 +106,7 @@ def test_two_rounds_of_exported_questions_give_the_scores_of_the_model_itself(ca
 def test_a_paired_comparison(capsys):
     scores("--model users_model.py:answer --annotations con.json --save-predictions ours")
     Path("theirs").write_text("video,sentence,start,end\na,opens,0,10")
-    comparison = scores("--predictions ours --compare theirs")["comparison"]
+    comparison = scores("--predictions ours --compare theirs")["comparisons"]["theirs"]
     assert (comparison["differences"]["r1@0.5"], comparison["intervals"]["r1@0.5"]) == (25, [0, 50])
     assert "theirs: Queries with no prediction, counted as misses: 3" in capsys.readouterr().out
 

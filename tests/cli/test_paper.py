@@ -46,7 +46,8 @@ def scores(command):
 def test_any_number_of_named_systems_make_one_table(systems):
     result = scores(f"{systems} --markdown t.md --latex t.tex")
     differences = {name: other["differences"]["r1@0.5"] for name, other in result["comparisons"].items()}
-    assert (differences, result["comparison"]) == ({"A_1": 50, "bad.csv": 100}, result["comparisons"]["A_1"])
+    assert differences == {"A_1": 50, "bad.csv": 100}
+    assert "comparison" not in result
     rows = [
         line.strip("| ").split(" | ") for line in Path("t.md").read_text().splitlines() if line[:1] == "|"
     ]

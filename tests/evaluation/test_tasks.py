@@ -1,7 +1,9 @@
 import dataclasses
 import itertools
 import json
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -151,7 +153,7 @@ def test_curves_must_have_a_value_for_each_row():
 
 def test_the_command_joins_the_tasks_with_grounding_in_every_output(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("tcjax.cli.subject._import_model", lambda name: Curves())
+    monkeypatch.setitem(sys.modules, "m", SimpleNamespace(m=Curves))
     rows = [f"{q.video},{q.windows[0].start},{q.windows[0].end},{q.sentence}" for q in DISTINCT.queries]
     Path("steps.csv").write_text("\n".join(["video,start,end,sentence", *rows]))
     Path("lengths.csv").write_text("\n".join(["video,duration", *(f"v{n},{64 * (n + 1)}" for n in range(4))]))

@@ -82,6 +82,7 @@ def _write_tokenizer(folder, specials):
 def _write_settings(folder, config, preprocessor):
     (folder / "config.json").write_text(json.dumps(config))
     (folder / "preprocessor_config.json").write_text(json.dumps(preprocessor))
+    (folder / "generation_config.json").write_text('{"max_new_tokens": 64}')  # random weights never stop
 
 
 def write_tiny_smolvlm(folder, seed=0):

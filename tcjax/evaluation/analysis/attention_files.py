@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tcjax.data.annotations import Annotations, Query
+from tcjax.data.annotations import Annotations, Probes, Query
 from tcjax.data.events import sentence_key
 from tcjax.data.features.files import MAX_VALUES
 from tcjax.data.probes import order_questions
@@ -25,9 +25,10 @@ from tcjax.timeline import Attention, OrderQuestion
 VERSION_KEY, VERSION = "tcjax_attention", 1
 
 _ORDER_KEYS = ("first", "second", "relation")
+_SHIFTED = "shifted"
 
 _Subject = tuple[str, ...]
-"""What a file is about: a video and a sentence, or a video and the three parts of an order question."""
+"""What a file is about: a video, and then a sentence, that and `_SHIFTED`, or an order question's parts."""
 
 _logger = logging.getLogger(__name__)
 
@@ -58,6 +59,9 @@ class FileSource:
     def attention(self, video: str, sentences: Sequence[str]) -> list[Attention | None]:
         return [next(iter(self._read((video, sentence), ["weights"])), None) for sentence in sentences]
 
+    def shifted_attention(self, query: Query) -> Attention | None:
+        return next(iter(self._read((query.video, query.sentence, _SHIFTED), ["weights"])), None)
+
     def order_attention(self, video: str, questions: Sequence[OrderQuestion]) -> list[list[Attention]]:
         names = ["first_weights", "second_weights"]
         return [self._read((video, q.first, q.second, q.relation), names) for q in questions]
@@ -77,7 +81,12 @@ class FileSource:
         return found
 
     def _check_belong_to(self, annotations: Annotations) -> None:
-        wanted: list[_Subject] = [(query.video, query.sentence) for query in annotations.queries]
+        wanted: list[_Subject] = []
+        for query in annotations.queries:
+            wanted += [
+                (query.video, text) for text in (query.sentence, *(query.probes or Probes()).rephrasings)
+            ]
+            wanted.append((query.video, query.sentence, _SHIFTED))
         for video, queries in annotations.by_video().items():
             wanted += [(video, q.first, q.second, q.relation) for qs in order_questions(queries) for q in qs]
         known = set(map(_loose, wanted))
@@ -127,7 +136,8 @@ def _read_subject(path: Path) -> _Subject:
         required(labels, VERSION_KEY, str)
         files.check_version(labels, VERSION_KEY, VERSION)
         video = required(labels, "video", fields.video_in_path)
-        return video, *(required(labels, name, fields.words) for name in names)
+        shifted = [_SHIFTED] * (_SHIFTED in archive and _plain(archive[_SHIFTED]) in (True, 1))
+        return video, *(required(labels, name, fields.words) for name in names), *shifted
 
 
 def _read_attention(path: Path, names: Sequence[str]) -> list[Attention]:

@@ -18,7 +18,7 @@ from tcjax.evaluation import asking
 from tcjax.evaluation.analysis import estimates, measures
 from tcjax.evaluation.analysis.estimates import Estimate
 from tcjax.evaluation.analysis.samples import Sample
-from tcjax.evaluation.analysis.sources import ModelSource, shifted_video
+from tcjax.evaluation.analysis.sources import ModelSource
 from tcjax.evaluation.prediction import CON_THRESHOLD, Prediction, best_span, is_probed
 from tcjax.evaluation.scores import statistics
 from tcjax.evaluation.scores.consistency import Consistency
@@ -130,16 +130,15 @@ class _Experiment:
             slice(start, start + len(self.settings)) for start in range(0, len(trials), len(self.settings))
         ]
         for sample, part in zip(samples, own, strict=True):
-            self._add_shifted(video, sample, predictions[part], hit[part])
+            self._add_shifted(sample, predictions[part], hit[part])
         return [predictions[part] for part in own]
 
-    def _add_shifted(
-        self, video: Video, sample: Sample, predictions: Sequence[Prediction], hit: Sequence[bool]
-    ) -> None:
+    def _add_shifted(self, sample: Sample, predictions: Sequence[Prediction], hit: Sequence[bool]) -> None:
         query = sample.query
-        if query.probes and query.probes.shifted and (moved := shifted_video(video, query)):
+        if query.probes and query.probes.shifted and asking.has_shift(query):
             interventions = itertools.compress(self._interventions(sample, [query.probes.shifted]), hit)
-            found = self._ground(moved, [(query.sentence, intervention) for intervention in interventions])
+            requests = [(query.sentence, intervention) for intervention in interventions]
+            found = self._ground(self.source.shifted(query), requests)
             for prediction, grounding in zip(itertools.compress(predictions, hit), found, strict=True):
                 prediction.shifted = grounding
 

@@ -10,15 +10,22 @@ from jaxtyping import Bool, Float
 
 from tcjax.data.annotations import Annotations, Query
 from tcjax.evaluation.analysis import estimates, measures
+from tcjax.evaluation.analysis.comparison import Comparison, Curve, EarlierAnalysis
 from tcjax.evaluation.analysis.estimates import Correlation, Estimate
 from tcjax.evaluation.analysis.intervention import Sweep
-from tcjax.evaluation.analysis.samples import OrderSample, Sample, Samples, defined_mean
+from tcjax.evaluation.analysis.samples import (
+    PROBED,
+    VERSION,
+    VERSION_KEY,
+    OrderSample,
+    Sample,
+    Samples,
+    defined_mean,
+)
 from tcjax.evaluation.analysis.sources import Source
 from tcjax.evaluation.prediction import best_span
 from tcjax.io.fields import Record
 from tcjax.timeline import Span
-
-VERSION_KEY, VERSION = "tcjax_analysis", 1
 
 _PERCENTILES = (90, 50, 10)
 
@@ -45,6 +52,11 @@ class Heads:
     def pooled(self, samples: Sequence[Sample] | Sequence[OrderSample]) -> Float[np.ndarray, " samples"]:
         """Each sample's discriminability, which is the mean over the key heads."""
         return np.array([defined_mean(sample.discriminability[self.key], 0) for sample in samples])
+
+    def probed(self, sample: Sample) -> dict[str, float]:
+        """The same for its probes, where the key heads attend to the video."""
+        means = {name: float(defined_mean(own[self.key], 0)) for name, own in sample.probed.items()}
+        return {name: value for name, value in means.items() if math.isfinite(value)}
 
     def share_of_all(self, sample: Sample) -> float:
         """Discriminability under the other denominator: all of a token's attention, that on text included."""
@@ -79,13 +91,28 @@ class Example:
     times: Float[np.ndarray, "times 2"]
     curves: Float[np.ndarray, "key_heads times"]
 
+    @classmethod
+    def of(cls, sample: Sample, heads: Heads, source: Source, percentile: int = 0) -> Self:
+        query, prediction = sample.query, sample.prediction
+        [attention] = source.attention(query.video, [query.sentence])
+        assert attention is not None
+        curves = np.array([measures.over_time(attention.weights[place]) for place in heads.ranked()])
+        answer = best_span(prediction.grounding) if prediction and prediction.grounding.moments else None
+        return cls(percentile, query, answer, float(heads.pooled([sample])[0]), attention.times, curves)
+
+    @property
+    def mean(self) -> Curve:
+        query, curve = self.query, defined_mean(self.curves, 0)
+        return Curve(query.video, query.sentence, query.windows, self.discriminability, self.times, curve)
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Analysis:
     """All that `tcjax analyze` reports.
 
     Attributes:
-        means: Of `discriminability`, its `chance` level, `share_of_all` and any `order_discriminability`.
+        means: Of `discriminability`, any that is `PROBED`, its `chance` level, `share_of_all` and any
+            `order_discriminability`.
         relations: With the outcomes `iou`, `rephrased`, `shifted` and `order`, as far as they are known.
         intervention: The oracle experiment, which is no score of the model.
     """
@@ -99,6 +126,7 @@ class Analysis:
     relations: Mapping[str, Relation]
     examples: Sequence[Example]
     intervention: Sweep | None = None
+    comparison: Comparison | None = None
 
     @classmethod
     def of(
@@ -115,8 +143,14 @@ class Analysis:
         counts = samples.counts | {"no_attention": samples.counts["no_attention"] + blind}
 
         values, videos = heads.pooled(queries), [sample.query.video for sample in queries]
-        means = {
-            "discriminability": estimates.mean(values, videos, seed),
+        means = {"discriminability": estimates.mean(values, videos, seed)}
+        probed = list(zip(map(heads.probed, queries), videos, strict=True))
+        for name in PROBED:
+            if known := [(own[name], video) for own, video in probed if name in own]:
+                means[name] = estimates.mean(
+                    [value for value, _ in known], [video for _, video in known], seed
+                )
+        means |= {
             "chance": estimates.mean([sample.chance for sample in queries], videos, seed),
             "share_of_all": estimates.mean([heads.share_of_all(sample) for sample in queries], videos, seed),
         }
@@ -127,6 +161,15 @@ class Analysis:
             relations |= _order_relations(orders, divergences, seed)
         examples = list(_examples(queries, values, heads, source))
         return cls(queries, orders, counts, annotations.synthetic, heads, means, relations, examples)
+
+    def compared(self, earlier: EarlierAnalysis, source: Source, seed: int) -> Self:
+        samples = {(own.query.video, own.query.sentence, own.query.windows): own for own in self.samples}
+
+        def our_curve(theirs: Curve) -> Curve | None:
+            sample = samples.get((theirs.video, theirs.sentence, tuple(theirs.spans)))
+            return Example.of(sample, self.heads, source).mean if sample else None
+
+        return dataclasses.replace(self, comparison=earlier.against(self.to_json(), our_curve, seed))
 
     @property
     def videos(self) -> list[str]:
@@ -151,12 +194,15 @@ class Analysis:
             },
             "oracle_intervention": self.intervention,
             "counts": self.counts,
-            "samples": list(map(_sample_record, self.samples, heads.pooled(self.samples))),
+            "samples": [_sample_record(sample, heads) for sample in self.samples],
+            "examples": [example.mean for example in self.examples],
             "order_samples": [
                 {**vars(sample), "discriminability": value}
                 for sample, value in zip(self.orders, heads.pooled(self.orders), strict=True)
             ],
         }
+        if self.comparison and self.comparison.pairs:
+            entry["comparison"] = {name: pair.to_json() for name, pair in self.comparison.pairs.items()}
         return plain(entry)
 
 
@@ -173,11 +219,11 @@ def plain(value: Any) -> Any:
     return None if isinstance(value, float) and math.isnan(value) else value
 
 
-def _sample_record(sample: Sample, discriminability: float) -> Record:
+def _sample_record(sample: Sample, heads: Heads) -> Record:
     query = sample.query
     measured = {name: getattr(sample, name) for name in ("chance", "iou", "found", "rephrased", "shifted")}
     labels = {"video": query.video, "sentence": query.sentence, "spans": query.windows}
-    return labels | {"discriminability": discriminability} | measured
+    return labels | {"discriminability": heads.pooled([sample])[0]} | heads.probed(sample) | measured
 
 
 def _query_relations(
@@ -220,10 +266,4 @@ def _examples(
     chosen = {
         int(order[round(percentile / 100 * (len(order) - 1))]): percentile for percentile in _PERCENTILES
     }
-    for index, percentile in chosen.items():
-        query, prediction = samples[index].query, samples[index].prediction
-        [attention] = source.attention(query.video, [query.sentence])
-        assert attention is not None
-        curves = np.array([measures.over_time(attention.weights[place]) for place in heads.ranked()])
-        answer = best_span(prediction.grounding) if prediction and prediction.grounding.moments else None
-        yield Example(percentile, query, answer, float(values[index]), attention.times, curves)
+    return (Example.of(samples[index], heads, source, percentile) for index, percentile in chosen.items())

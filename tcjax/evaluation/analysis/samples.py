@@ -2,19 +2,23 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 from jaxtyping import Float
 
-from tcjax.data.annotations import Annotations, Query
+from tcjax.data.annotations import Annotations, Probes, Query
 from tcjax.data.probes import order_questions
 from tcjax.errors import InputError
 from tcjax.evaluation.analysis import measures
 from tcjax.evaluation.analysis.sources import Source
+from tcjax.evaluation.asking import has_shift
 from tcjax.evaluation.prediction import Prediction, best_span, clipped, is_probed
 from tcjax.io.fields import at, quote
 from tcjax.timeline import Attention, Span, iou
+
+VERSION_KEY, VERSION = "tcjax_analysis", 1
+PROBED = ("rephrased_discriminability", "shifted_discriminability")
 
 Track = Callable[[Sequence[str], str], Iterable[str]]
 """Wraps the videos of the named stage, to show progress."""
@@ -25,7 +29,7 @@ COUNTS = {
     "no_attention": "Queries with no attention on the video, left out",
     "uncovered": "Queries whose true span no timestamp overlaps, left out",
     "no_prediction": "Queries with no prediction, left out of the correlations",
-    "no_span": "Answers that are empty or could not be parsed, counted as misses",
+    "no_span": "Answers that are empty, were cut off or could not be parsed, counted as misses",
 }
 """What an analysis counts, with the rule that was applied to it."""
 
@@ -36,6 +40,7 @@ class Sample:
 
     Attributes:
         chance: The discriminability of attention that is spread evenly.
+        probed: By the names in `PROBED`: that of its rephrasings, and that on the shifted video.
         iou: Of the model's answer with the truth.
         found: Whether that passes CON's first step.
         rephrased: The sample consistency under rephrasing.
@@ -48,6 +53,7 @@ class Sample:
     scores: Float[np.ndarray, "layers heads"]
     discriminability: Float[np.ndarray, "layers heads"]
     chance: float
+    probed: Mapping[str, Float[np.ndarray, "layers heads"]]
     iou: float = math.nan
     found: bool = False
     rephrased: float = math.nan
@@ -82,16 +88,38 @@ class Samples:
     def _add_video(
         self, source: Source, video: str, queries: Sequence[Query], duration: float | None
     ) -> None:
-        sentences = list(dict.fromkeys(query.sentence for query in queries))
+        sentences = [text for q in queries for text in (q.sentence, *(q.probes or Probes()).rephrasings)]
+        sentences = list(dict.fromkeys(sentences))
         attention = dict(zip(sentences, source.attention(video, sentences), strict=True))
         predictions = source.predictions(video, queries)
         for query, prediction in zip(queries, predictions, strict=True):
+            probes, shifted = (
+                query.probes or Probes(),
+                source.shifted_attention(query) if has_shift(query) else None,
+            )
             with at(f"video {quote(video)}: {quote(query.sentence)}"):
-                self._add_query(query, prediction, attention[query.sentence], duration)
+                rephrased = self._inside([attention[text] for text in probes.rephrasings], query.windows)
+                found = rephrased, self._inside([shifted], [probes.shifted] if probes.shifted else [])
+                probed = {name: own for name, own in zip(PROBED, found, strict=True) if own is not None}
+                self._add_query(query, prediction, attention[query.sentence], probed, duration)
         self._add_order(source, video, queries, predictions)
 
+    def _inside(
+        self, attentions: Sequence[Attention | None], spans: Sequence[Span]
+    ) -> Float[np.ndarray, "layers heads"] | None:
+        """The mean discriminability of those that are there."""
+        self._check_heads(*(known := list(filter(None, attentions))))
+        if not (known and spans):
+            return None
+        return defined_mean([measures.discriminability(own.weights, own.times, spans) for own in known], 0)
+
     def _add_query(
-        self, query: Query, prediction: Prediction | None, attention: Attention | None, duration: float | None
+        self,
+        query: Query,
+        prediction: Prediction | None,
+        attention: Attention | None,
+        probed: Mapping[str, Float[np.ndarray, "layers heads"]],
+        duration: float | None,
     ) -> None:
         if not query.windows or query.is_reversed:
             self.counts["unlabelled"] += 1
@@ -103,7 +131,7 @@ class Samples:
             self._check_heads(attention)
             scores = measures.cross_modal_scores(attention.weights)
             inside = measures.discriminability(attention.weights, attention.times, query.windows)
-            sample = Sample(query, prediction, attention.times, scores, inside, chance)
+            sample = Sample(query, prediction, attention.times, scores, inside, chance, probed)
             self.queries.append(_with_outcome(sample, prediction, duration) if prediction else sample)
             self.counts["no_prediction"] += prediction is None
             self.counts["no_span"] += prediction is not None and not prediction.grounding.moments

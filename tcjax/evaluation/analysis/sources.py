@@ -1,22 +1,19 @@
 """Where answers and attention come from: what any source provides, and a model that is at hand."""
 
 import functools
-import itertools
 from collections.abc import Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
-from tcjax.data.annotations import Probes, Query
-from tcjax.data.probes import order_questions
+from tcjax.data.annotations import Query
 from tcjax.errors import InputError
 from tcjax.evaluation import asking
-from tcjax.evaluation.prediction import Prediction, clipped
+from tcjax.evaluation.prediction import Prediction
 from tcjax.evaluation.running import Evaluation
 from tcjax.io.fields import at, quote
 from tcjax.timeline import Attention, AttentiveModel, OrderQuestion, Video
 
-_METHODS = ("ground", "verify", "attend", "attend_order", "ground_redirected")
 _ROUNDING = 0.02  # how far a row of bfloat16 weights may add up past 1
 
 
@@ -26,6 +23,10 @@ class Source(Protocol):
     def predictions(self, video: str, queries: Sequence[Query]) -> Sequence[Prediction | None]: ...
 
     def attention(self, video: str, sentences: Sequence[str]) -> Sequence[Attention | None]: ...
+
+    def shifted_attention(self, query: Query) -> Attention | None:
+        """On the video in which the query's event has moved."""
+        ...
 
     def order_attention(
         self, video: str, questions: Sequence[OrderQuestion]
@@ -37,36 +38,36 @@ class Source(Protocol):
 class ModelSource:
     """Asks a model. Unlike CON's protocol, it also probes the queries that the model did not find."""
 
-    def __init__(self, model: Any, evaluation: Evaluation, *, order: bool) -> None:
+    def __init__(self, model: Any, evaluation: Evaluation, *, order: bool, redirects: bool) -> None:
         """`evaluation` supplies the videos, as the scorer would show them."""
-        if lacking := [method for method in _METHODS if not hasattr(model, method)]:
+        needed = {"attend": "", "ground": ""}
+        needed |= dict.fromkeys(("verify", "attend_order") if order else (), "--no-order")
+        needed |= {"ground_redirected": "--no-intervention"} if redirects else {}
+        lacking = {method: flag for method, flag in needed.items() if not hasattr(model, method)}
+        if "" in lacking.values():
             raise InputError(
                 f"this model shows no attention: it lacks {', '.join(lacking)}. Analyze a trained run, a "
                 "Video-LLM or another tcjax.timeline.AttentiveModel, or pass arrays with --attention"
             )
+        if lacking:
+            flags = " ".join(dict.fromkeys(lacking.values()))
+            raise InputError(f"this model lacks {', '.join(lacking)}; {flags} leaves out what needs that")
         self.model: AttentiveModel = model
         self.video = functools.lru_cache(1)(evaluation.video)  # models may cache their work by the object
-        self._order = order
+        self._order, self._durations = order, evaluation.annotations.durations
+
+    def shifted(self, query: Query) -> Video:
+        return asking.shifted(self.model, self.video(query.video), query, self._durations.get(query.video))
 
     def predictions(self, video: str, queries: Sequence[Query]) -> list[Prediction]:
-        shown, probes = self.video(video), [query.probes or Probes() for query in queries]
-        sentences = [query.sentence for query in queries] + [text for p in probes for text in p.rephrasings]
-        found = iter(asking.ground(self.model, shown, sentences))
-        predictions = [Prediction(next(found)) for _ in queries]
-        orders = order_questions(queries) if self._order else [{} for _ in queries]
-        verdicts = asking.verify(self.model, shown, list(itertools.chain(*orders)))
-        for query, probe, questions, prediction in zip(queries, probes, orders, predictions, strict=True):
-            prediction.rephrased = list(itertools.islice(found, len(probe.rephrasings)))
-            prediction.order = [verdicts[question] for question in questions]
-            if moved := shifted_video(shown, query):
-                [prediction.shifted] = asking.ground(self.model, moved, [query.sentence])
-        return predictions
+        shown, duration = self.video(video), self._durations.get(video)
+        return asking.ask(self.model, shown, queries, duration, order=self._order, threshold=0, checks=False)
 
     def attention(self, video: str, sentences: Sequence[str]) -> list[Attention]:
-        results = self.model.attend(self.video(video), sentences)
-        with at(f"video {quote(video)}: the model's `attend`"):
-            asking.check_results(results, Attention, len(sentences))
-            return [checked_attention(result.weights, result.times) for result in results]
+        return attend(self.model, self.video(video), sentences)
+
+    def shifted_attention(self, query: Query) -> Attention:
+        return attend(self.model, self.shifted(query), [query.sentence])[0]
 
     def order_attention(self, video: str, questions: Sequence[OrderQuestion]) -> list[list[Attention]]:
         if not self._order:
@@ -80,12 +81,11 @@ class ModelSource:
             return [[checked_attention(event.weights, event.times) for event in pair] for pair in pairs]
 
 
-def shifted_video(video: Video, query: Query) -> Video | None:
-    """The video as S-Ground shows it, if the query has a shift."""
-    if not (query.probes and query.probes.shifted and query.windows) or query.is_reversed:
-        return None
-    duration = None if np.isnan(video.duration) else video.duration
-    return asking.moved(video, clipped(query.windows[0], duration), query.probes.shifted)
+def attend(model: AttentiveModel, video: Video, sentences: Sequence[str]) -> list[Attention]:
+    results = model.attend(video, sentences)
+    with at(f"video {quote(video.id)}: the model's `attend`"):
+        asking.check_results(results, Attention, len(sentences))
+        return [checked_attention(result.weights, result.times) for result in results]
 
 
 def checked_attention(weights: Any, times: Any) -> Attention:

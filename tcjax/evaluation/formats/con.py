@@ -21,11 +21,11 @@ from tcjax.evaluation.prediction import (
     check_texts,
     clipped,
     con_iou,
-    grounding_from_text,
 )
 from tcjax.io import fields
 from tcjax.io.fields import Record, list_of, optional, quote, required
 from tcjax.timeline import Grounding, Moment, Question, Span, parse_span
+from tcjax.timeline.answers import grounding_from_text
 from tcjax.timeline.prompts import Prompts
 
 WITHOUT_PROBE_TEXTS = "CON predictions"

@@ -11,10 +11,11 @@ from tcjax.data.annotations.spreadsheet import heading_key
 from tcjax.errors import InputError
 from tcjax.evaluation.formats import moment_detr, table, values
 from tcjax.evaluation.formats.matching import Entry
-from tcjax.evaluation.prediction import Prediction, grounding_from_text
+from tcjax.evaluation.prediction import Prediction
 from tcjax.io import fields
 from tcjax.io.fields import Record, optional, quote, required
 from tcjax.timeline import Grounding, Moment
+from tcjax.timeline.answers import grounding_from_text
 
 _VIDEO_KEYS = ("vid", "video", "video_id", "vname", "clip_uid")
 _SENTENCE_KEYS = ("query", "sentence")

@@ -8,10 +8,11 @@ from tcjax.data.annotations.spreadsheet import Content, Sheet, heading_key
 from tcjax.data.annotations.times import Hints, time_reader
 from tcjax.errors import InputError
 from tcjax.evaluation.formats.matching import Entry
-from tcjax.evaluation.prediction import Prediction, grounding_from_text
+from tcjax.evaluation.prediction import Prediction
 from tcjax.io import fields
 from tcjax.io.fields import at, quote, some
 from tcjax.timeline import Grounding, Moment, parse_span
+from tcjax.timeline.answers import grounding_from_text
 
 _PREDICTED = ("pred", "predicted", "prediction", "model", "hyp", "output")
 _STARTS, _ENDS = (tables.edge_spellings(edge, _PREDICTED) for edge in ("start", "end"))

@@ -6,9 +6,9 @@ import numpy as np
 from jaxtyping import Float
 
 from tcjax.errors import InputError
-from tcjax.evaluation.prediction import verdict_from_text
 from tcjax.io import fields
 from tcjax.timeline import Moment, Verdict
+from tcjax.timeline.answers import verdict_from_text
 
 _numbers = fields.list_of(fields.number)
 

@@ -42,15 +42,20 @@ class Consistency:
     trials: Mapping[str, _Trials]
 
     @classmethod
-    def of(cls, annotations: Annotations, predictions: Sequence[Prediction]) -> Self:
-        """Kinds that the annotations lack, or that were due but never answered, are left out."""
+    def of(
+        cls, annotations: Annotations, predictions: Sequence[Prediction], threshold: float = CON_THRESHOLD
+    ) -> Self:
+        """Kinds that the annotations lack, or that were due but never answered, are left out.
+
+        As in the official scorer, `threshold` chooses whose probes count, and an answer always passes at 0.5.
+        """
         trials = collections.defaultdict(_Trials, {kind: _Trials() for kind in _annotated_kinds(annotations)})
         for position, (query, prediction) in enumerate(zip(annotations.queries, predictions, strict=True)):
             if query.windows:
                 trials["ground"].add(
                     position, [con_iou(best_span(prediction.grounding), query.windows[0])], 1
                 )
-            if is_probed(query, prediction.grounding, annotations.durations.get(query.video)):
+            if is_probed(query, prediction.grounding, annotations.durations.get(query.video), threshold):
                 _add_probes(trials, position, query, prediction)
         answered = {kind for kind, found in trials.items() if not 0 < found.unanswered == len(found.values)}
         return cls(len(predictions), {kind: trials[kind] for kind in _KINDS if kind in answered})

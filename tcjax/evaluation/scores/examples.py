@@ -41,11 +41,11 @@ class Example(NamedTuple):
 
 def least_consistent(predictions: Predictions, count: int) -> list[Example]:
     """Of the queries that were found, those that failed the largest share of their probes."""
-    durations = predictions.annotations.durations
+    durations, threshold = predictions.annotations.durations, predictions.iou_threshold
     probed = (
         Example(query, [_grounded(query, prediction)._replace(passed=True), *_probes(query, prediction)])
         for query, prediction in zip(predictions.annotations.queries, predictions.filled(), strict=True)
-        if query.probes and is_probed(query, prediction.grounding, durations.get(query.video))
+        if query.probes and is_probed(query, prediction.grounding, durations.get(query.video), threshold)
     )
     failing = (example for example in probed if example.failures)
     return heapq.nlargest(count, failing, key=lambda example: example.failures / (len(example.outcomes) - 1))

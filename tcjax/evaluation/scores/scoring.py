@@ -5,16 +5,17 @@ import logging
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
-from tcjax.data.annotations import Annotations, Query
+from tcjax.data.annotations import Annotations
 from tcjax.data.annotations.queries import tiny_labels
 from tcjax.evaluation.formats.con import WITHOUT_PROBE_TEXTS
-from tcjax.evaluation.prediction import Prediction, Predictions, is_probed
+from tcjax.evaluation.prediction import CON_THRESHOLD, Prediction, Predictions, is_probed
 from tcjax.evaluation.scores import baselines, breakdown, statistics
 from tcjax.evaluation.scores.baselines import ConstantSpan
 from tcjax.evaluation.scores.consistency import Consistency
 from tcjax.evaluation.scores.plausibility import implausible
 from tcjax.evaluation.scores.tallies import Tallies, grounding_tallies, order_tallies
 from tcjax.io.fields import Record, some
+from tcjax.timeline.replies import CUT_OFF, FAILED
 
 Scores = Mapping[str, float]
 """Percentages by name, in which `/` stands for nesting."""
@@ -24,6 +25,8 @@ COUNTS = {
     "trained_videos": "Videos that the model trained on, which inflate its scores",
     "missing": "Queries with no prediction, counted as misses",
     "missing_probes": "Probes that the predictions lack, counted as misses",
+    "failed": "Requests that failed, counted as misses",
+    "cut_off": "Replies that met the token limit, counted as misses",
     "empty": "Empty answers, counted as misses",
     "reversed_predictions": "Predictions that end before they start, counted as misses",
     "outside_predictions": "Predictions past the video's end, or twice as long as it, scored as written",
@@ -39,6 +42,8 @@ COUNTS = {
 }
 """What a result counts, with the rule that was applied to it."""
 HINTS = {
+    "failed": "--save-predictions keeps each cause",
+    "cut_off": "raise --max-new-tokens",
     "reversed_predictions": "are start and end swapped, or is the second number a length?",
     "outside_predictions": "are they in frames, milliseconds or percent?",
     "fractional_predictions": "are they shares of the duration?",
@@ -100,11 +105,7 @@ class Result:
     constant: ConstantSpan | None = None
     comparisons: Mapping[str, Comparison] = dataclasses.field(default_factory=dict)
     breakdowns: Mapping[str, Mapping[str, Group]] = dataclasses.field(default_factory=dict)
-
-    @property
-    def comparison(self) -> Comparison | None:
-        """The first one."""
-        return next(iter(self.comparisons.values()), None)
+    iou_threshold: float = CON_THRESHOLD
 
     def joined(self, other: "Result") -> Self:
         """With the scores of other tasks on the same annotations."""
@@ -121,7 +122,7 @@ class Result:
         result = {"queries": self.queries, "videos": self.videos, "synthetic": self.synthetic}
         entry: Record = result | _nested(self.scores)
         if self.con_details:
-            entry["con"]["details"] = self.con_details
+            entry["con"] |= {"details": self.con_details, "iou_threshold": self.iou_threshold}
         if self.scores:
             entry["intervals"] = _nested(self.intervals)
             entry["baselines"] = {name: _nested(scores) for name, scores in self.baselines.items()}
@@ -129,8 +130,7 @@ class Result:
             entry["baselines"]["constant"]["shares" if self.constant.relative else "seconds"] = (
                 self.constant.span
             )
-        if self.comparison:
-            entry["comparison"] = self.comparison.to_json()
+        if self.comparisons:
             entry["comparisons"] = {name: other.to_json() for name, other in self.comparisons.items()}
         for by, groups in self.breakdowns.items():
             entry.setdefault("breakdown", {})[by] = {name: group.to_json() for name, group in groups.items()}
@@ -157,12 +157,13 @@ def score(
         return result
     warn_of_training_videos({query.video for query in scored}, predictions.trained_on)
 
-    tallies, consistency = tallies_of(annotations, predictions.filled())
+    threshold = predictions.iou_threshold
+    tallies, consistency = tallies_of(annotations, predictions.filled(), threshold)
     scores = statistics.point_scores(tallies)
     videos = [query.video for query in annotations.queries]
     draws = statistics.resample(tallies, videos, seed)
     constant = baselines.fit_constant_span(annotations)
-    theirs = {name: tallies_of(annotations, other.filled()) for name, other in others.items()}
+    theirs = {name: tallies_of(annotations, other.filled(), threshold) for name, other in others.items()}
 
     def group(members: Sequence[int]) -> Group:
         compared = {name: breakdown.group_scores(own, members) for name, (own, _) in theirs.items()}
@@ -174,7 +175,8 @@ def score(
         scores=scores,
         intervals=statistics.intervals(draws),
         con_details=consistency.details() if consistency else {},
-        baselines=_baselines(annotations, constant, scores),
+        baselines=_baselines(annotations, constant, scores, threshold),
+        iou_threshold=threshold,
         constant=constant,
         comparisons={name: _compare(tallies, draws, others[name], *theirs[name], seed) for name in others},
         breakdowns={
@@ -203,9 +205,12 @@ def label_counts(annotations: Annotations) -> dict[str, int]:
     }
 
 
-def tallies_of(annotations: Annotations, items: Sequence[Prediction]) -> tuple[Tallies, Consistency | None]:
+def tallies_of(
+    annotations: Annotations, items: Sequence[Prediction], threshold: float = CON_THRESHOLD
+) -> tuple[Tallies, Consistency | None]:
     tallies = grounding_tallies(annotations, [prediction.grounding for prediction in items])
-    consistency = Consistency.of(annotations, items) if any(q.probes for q in annotations.queries) else None
+    has_probes = any(query.probes for query in annotations.queries)
+    consistency = Consistency.of(annotations, items, threshold) if has_probes else None
     if consistency:
         tallies |= consistency.tallies()
     if any(prediction.order for prediction in items):
@@ -213,14 +218,16 @@ def tallies_of(annotations: Annotations, items: Sequence[Prediction]) -> tuple[T
     return tallies, consistency
 
 
-def _baselines(annotations: Annotations, constant: ConstantSpan, scores: Scores) -> dict[str, Scores]:
+def _baselines(
+    annotations: Annotations, constant: ConstantSpan, scores: Scores, threshold: float
+) -> dict[str, Scores]:
     # Others' prediction files show shifts only where their model passed, and never the probes' own words.
     complete = annotations.format != WITHOUT_PROBE_TEXTS
     shown = [name for name in scores if complete or "shifted" not in name]
     found: dict[str, Scores] = {}
     for kind, span in baselines.blind_spans(constant).items():
         blind = baselines.constant_predictions(annotations, span, order="order/accuracy" in scores)
-        fixed = statistics.point_scores(tallies_of(annotations, blind)[0])
+        fixed = statistics.point_scores(tallies_of(annotations, blind, threshold)[0])
         found[kind] = {name: fixed[name] for name in shown if name in fixed}
     if complete and scores.keys() & {"con/holistic/relative", "con/compositional/relative"}:
         found["text_only"] = baselines.text_only_scores(annotations)
@@ -259,22 +266,23 @@ def _account(predictions: Predictions) -> tuple[dict[str, int], list[Unparsed]]:
         if prediction is None:
             counts["missing"] += bool(query.windows)
             continue
-        for probe, text in _failures(query, prediction, duration):
+        for text in prediction.lost_replies():
+            counts["failed" if text.startswith(FAILED) else "cut_off"] += 1
+        probed = is_probed(query, prediction.grounding, duration, predictions.iou_threshold)
+        for probe, text in _failures(prediction, probed=probed):
             if text is None:
                 counts["empty"] += 1
-            else:
+            elif not text.startswith((FAILED, CUT_OFF)):
                 unparsed.append(Unparsed(query.video, query.sentence, probe, text))
     trained = {query.video for query in annotations.queries if query.windows} & predictions.trained_on
     return counts | {"unparsed": len(unparsed), "trained_videos": len(trained)}, unparsed
 
 
-def _failures(
-    query: Query, prediction: Prediction, duration: float | None
-) -> Iterator[tuple[str, str | None]]:
+def _failures(prediction: Prediction, *, probed: bool) -> Iterator[tuple[str, str | None]]:
     """The probe and the words, if any, of each scored answer that has no span or no verdict."""
     groundings = [("ground", prediction.grounding)]
     verdicts = [("order", verdict) for verdict in prediction.order]
-    if query.probes and is_probed(query, prediction.grounding, duration):
+    if probed:
         groundings += [("rephrased", grounding) for grounding in prediction.rephrased]
         groundings += [("shifted", prediction.shifted)] if prediction.shifted else []
         verdicts += [(check.task, a.verdict) for check, answers in prediction.checks.items() for a in answers]

@@ -38,13 +38,14 @@ class Context:
     """A sequence that the decoder has read. It starts with a video's prefix, and is forked for questions.
 
     Attributes:
+        prefix_ids: The tokens that open the sequence.
         latest: The hidden state of each question's last token.
     """
 
     def __init__(
         self, decoder: Decoder, variables: Any, prefix: Tokens, visual: Float[np.ndarray, "tokens width"]
     ) -> None:
-        self.decoder, self.variables = decoder, variables
+        self.decoder, self.variables, self.prefix_ids = decoder, variables, prefix.ids
         self.next_position = int(prefix.positions.max()) + 1
         self.latest: Array | np.ndarray = np.zeros((TOGETHER, decoder.config.width), decoder.dtype)
         self._times = int(prefix.timestamps.max()) + 1

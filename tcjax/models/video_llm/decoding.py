@@ -36,11 +36,12 @@ class Reply(NamedTuple):
 
 
 class _Answers(NamedTuple):
-    """The state of the loop, after `step` tokens."""
+    """The state of the loop, after `step` tokens. `seen` marks those of each prompt and its answer."""
 
     step: Int[Array, ""]
     ids: Int[Array, "batch room"]
     finished: Bool[Array, " batch"]
+    seen: Bool[Array, "batch vocabulary"]
     cache: Cache
 
 
@@ -56,12 +57,14 @@ def decode(
     max_tokens: int,
     stops: Sequence[int],
     enough: Sequence[list[int]] = (),
+    repetition_penalty: float = 1.0,
     redirection: Redirection | None = None,
     penalty: Float[np.ndarray, "questions times"] | None = None,
 ) -> list[Reply]:
     """An answer ends with one of the `stops`, or as soon as it is one of those that are `enough`.
 
-    The `penalty` routes a question and its answer alike, in every head of every layer.
+    The `penalty` routes a question and its answer alike, in every head of every layer. The
+    `repetition_penalty` is that of CTRL (Keskar et al., 2019), on the tokens of the prompt too.
     """
     context, count = video.fork(), len(questions)
     if penalty is not None:
@@ -70,12 +73,15 @@ def decode(
     batch = _FEW if count <= _FEW else TOGETHER
     starts = pad(context.next_position + np.array([len(ids) for ids in questions]), batch)
     prompts = context.cache, context.latest, context.segments, starts, np.arange(batch) >= count
+    seen = np.zeros((batch, context.decoder.config.vocabulary_size), bool)
+    for row, ids in zip(seen, questions, strict=False):
+        row[context.prefix_ids] = row[ids] = True
     routing = context.timestamps[None], None if penalty is None else penalty[:batch]
 
     def run(limit: int) -> Any:
         room = bucket(limit)
         whole = [pad(np.array(ids), room, _NO_TOKEN) for ids in enough if len(ids) <= room]
-        endings = limit, np.array(stops), np.array(whole, int).reshape(-1, room)
+        endings = limit, np.array(stops), np.array(whole, int).reshape(-1, room), seen, repetition_penalty
         return jax.device_get(
             jitted(_decode)(context.decoder, context.variables, *prompts, *routing, *endings)
         )
@@ -100,15 +106,19 @@ def _decode(
     max_tokens: Int[Array, ""],
     stops: Int[Array, " stops"],
     enough: Int[Array, "enough room"],
+    seen: Bool[Array, "batch vocabulary"],
+    repetition_penalty: Float[Array, ""],
 ) -> tuple[Float[Array, "batch vocabulary"], Int[Array, "batch room"], Bool[Array, " batch"]]:
     batch, room = len(starts), enough.shape[1]
     in_prompt = (segments == SHARED) | (segments == jnp.arange(1, batch + 1)[:, None])
 
     def choose(answers: _Answers, logits: Float[Array, "batch vocabulary"]) -> _Answers:
-        token = jnp.where(answers.finished, _NO_TOKEN, logits.argmax(-1))
+        lowered = jnp.where(logits < 0, logits * repetition_penalty, logits / repetition_penalty)
+        token = jnp.where(answers.finished, _NO_TOKEN, jnp.where(answers.seen, lowered, logits).argmax(-1))
+        seen = answers.seen.at[jnp.arange(batch), token].set(True)
         ids = answers.ids.at[:, answers.step].set(token)
         ends = jnp.isin(token, stops) | (ids[:, None] == enough).all(-1).any(-1)
-        return _Answers(answers.step + 1, ids, answers.finished | ends, answers.cache)
+        return _Answers(answers.step + 1, ids, answers.finished | ends, seen, answers.cache)
 
     def advance(answers: _Answers) -> _Answers:
         newest, bound = answers.step - 1, decoder.bind(variables)
@@ -133,6 +143,7 @@ def _decode(
 
     cache = jax.tree.map(lambda x: jnp.zeros((len(x), batch, room, *x.shape[3:]), x.dtype), prompts)
     logits = decoder.bind(variables).logits(latest[:batch])
-    first = choose(_Answers(jnp.int32(0), jnp.full((batch, room), _NO_TOKEN), is_padding, cache), logits)
+    empty = _Answers(jnp.int32(0), jnp.full((batch, room), _NO_TOKEN), is_padding, seen, cache)
+    first = choose(empty, logits)
     answers = jax.lax.while_loop(lambda a: (a.step < max_tokens) & ~a.finished.all(), advance, first)
     return logits, answers.ids, answers.finished

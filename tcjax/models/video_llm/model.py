@@ -1,11 +1,8 @@
 """A Video-LLM behind the model protocol."""
 
-import copy
 import dataclasses
 import functools
 import hashlib
-import logging
-import math
 from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +11,7 @@ import jax
 import numpy as np
 
 from tcjax.io import fields
+from tcjax.models.chat_model import SETTLED, ChatModel
 from tcjax.models.video_llm import attention
 from tcjax.models.video_llm.checkpoint import open_backbone
 from tcjax.models.video_llm.context import TOGETHER, Context, Redirection
@@ -23,38 +21,22 @@ from tcjax.models.video_llm.routing import span_penalties
 from tcjax.pretrained.precision import Precision, compute_dtype
 from tcjax.pretrained.sampling import Sampling
 from tcjax.pretrained.video_tokens import VideoTokens
-from tcjax.timeline import (
-    Attention,
-    Grounding,
-    Intervention,
-    Moment,
-    OrderQuestion,
-    Question,
-    Span,
-    Verdict,
-    Video,
-    parse_span,
-    parse_verdict,
-)
-from tcjax.timeline.prompts import Prompt, Prompts
-
-_logger = logging.getLogger(__name__)
-
-ANSWER_TOKENS = 64
-"""The most tokens of an answer that is read for a span or a verdict."""
-SETTLED = tuple(word + mark for word in ("Yes", "yes", "YES", "No", "no", "NO") for mark in ",.!")
-"""Nothing that follows such an opening can change a verdict, so decoding stops there."""
+from tcjax.timeline import Attention, Grounding, Intervention, OrderQuestion, Question, Span, Verdict, Video
+from tcjax.timeline.answers import grounding_from_text, parse_verdict
+from tcjax.timeline.prompts import Prompt
+from tcjax.timeline.replies import CUT_OFF
 
 
-class VideoLlm:
+class VideoLlm(ChatModel):
     """Answers in words, by greedy decoding. It reads `Video.path`, and loads its weights on first use."""
 
-    reads_swap = True
+    settings = ("max_new_tokens",)
+    reads_swap, one_by_one = True, False
 
     def __init__(self, video_tokens: VideoTokens, adapters: Adapters | None = None) -> None:
-        self.video_tokens, self.adapters, self.prompts = video_tokens, adapters, Prompts()
-        self._routes = False
+        self.video_tokens, self.adapters, self._routes = video_tokens, adapters, False
         self.backbone, self._chat = video_tokens.backbone, video_tokens.backbone.chat
+        self.max_new_tokens = self.backbone.generation.max_new_tokens or self.max_new_tokens
         self._decoder = adapted_decoder(
             self.backbone.decoder, adapters and adapters.config, video_tokens.dtype
         )
@@ -63,22 +45,13 @@ class VideoLlm:
     def resampled(self, **changes: Any) -> "VideoLlm":
         """This model with some fields of its `Sampling` replaced."""
         sampling = dataclasses.replace(self.video_tokens.sampling, **changes)
-        return self._with(
+        return self.replace(
             video_tokens=VideoTokens(self.backbone, sampling, self.video_tokens.dtype), _recent={}
         )
 
-    def prompted(self, prompts: Prompts) -> "VideoLlm":
-        """This model, asked in other words."""
-        return self._with(prompts=prompts)
-
     def routed(self) -> "VideoLlm":
         """This model, attending to the span of a question, and taking a second look at each span it gives."""
-        return self._with(_routes=True)
-
-    def _with(self, **attributes: Any) -> "VideoLlm":
-        """A copy, which shares any weights and caches that have been loaded."""
-        vars(changed := copy.copy(self)).update(attributes)
-        return changed
+        return self.replace(_routes=True)
 
     @property
     def grounding_heads(self) -> tuple[tuple[int, int], tuple[tuple[int, int], ...]] | None:
@@ -94,36 +67,23 @@ class VideoLlm:
     def fingerprint(self) -> str:
         """A digest of all that decides the answers."""
         config, params = self.adapters or (None, {})
-        settings = repr(
-            (self.backbone.fingerprint, self.video_tokens.sampling, self.video_tokens.dtype.name, config)
-        )
-        settings += repr(self.prompts) * (self.prompts != Prompts()) + " routed" * self._routes
+        shown = self.backbone.video_settings, self.video_tokens.sampling, self.video_tokens.dtype.name
+        asked = self.prompts, self._routes, self.backbone.generation, self.max_new_tokens
+        settings = repr((self.backbone.fingerprint, config, shown, asked))
         leaves = (np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(params))
         return hashlib.sha256(settings.encode() + b"".join(leaves)).hexdigest()
 
-    def ask(
-        self, video: Video | str | Path, questions: Sequence[str], *, max_new_tokens: int = 256
-    ) -> list[str]:
-        """The answer to each question, as if it were the only one."""
-        if isinstance(questions, str):
-            raise TypeError("pass a list of questions, not one string")
-        if not isinstance(video, Video):
-            video = Video(Path(video).stem, math.nan, path=Path(video))
-        replies = self.replies(video, questions, max_new_tokens)
-        for question, reply in zip(questions, replies, strict=True):
-            if not reply.finished:
-                _logger.warning(
-                    "The answer to %s was cut at %d tokens", fields.quote(question), len(reply.ids)
-                )
-        return [self._chat.text(reply.ids) for reply in replies]
+    def answers(self, video: Video, prompts: Sequence[str], *, yes_or_no: bool = False) -> list[str]:
+        enough = SETTLED if yes_or_no else ()
+        return list(map(self._text, self.replies(video, prompts, self.max_new_tokens, enough=enough)))
 
     def ground(self, video: Video, sentences: Sequence[str]) -> list[Grounding]:
         prompts = [self.prompts.to_ground(sentence).text for sentence in sentences]
-        first = self._groundings(self.replies(video, prompts, ANSWER_TOKENS))
+        first = self._groundings(self.replies(video, prompts, self.max_new_tokens))
         spans = [found.moments[0].span if found.moments else None for found in first]
         if not (self._routes and any(spans)):
             return first
-        second = self._groundings(self.replies(video, prompts, ANSWER_TOKENS, spans=spans))
+        second = self._groundings(self.replies(video, prompts, self.max_new_tokens, spans=spans))
         return [again if again.moments else found for found, again in zip(first, second, strict=True)]
 
     def verify(self, video: Video, questions: Sequence[Question]) -> list[Verdict]:
@@ -131,9 +91,9 @@ class VideoLlm:
         prompts, verdicts = [self.prompts.to_verify(question).text for question in questions], []
         yes, no = ([self._chat.answer(word)[0] for word in (w, w.lower())] for w in ("Yes", "No"))
         spans = [getattr(question, "span", None) for question in questions] if self._routes else []
-        for reply in self.replies(video, prompts, ANSWER_TOKENS, enough=SETTLED, spans=spans):
+        for reply in self.replies(video, prompts, self.max_new_tokens, enough=SETTLED, spans=spans):
             for_yes, for_no = (np.logaddexp.reduce(reply.first_logits[ids]) for ids in (yes, no))
-            probability, text = np.exp(for_yes - np.logaddexp(for_yes, for_no)), self._chat.text(reply.ids)
+            probability, text = np.exp(for_yes - np.logaddexp(for_yes, for_no)), self._text(reply)
             verdicts.append(Verdict(parse_verdict(text), float(probability), text))
         return verdicts
 
@@ -153,7 +113,7 @@ class VideoLlm:
             share[self._tokens_of(prompt, "sentence")] = change.alpha * change.heads
             redirections.append(Redirection(share, np.tile(change.target, (len(share), 1))))
         texts = [prompt.text for prompt in prompts]
-        return self._groundings(self.replies(video, texts, ANSWER_TOKENS, redirections=redirections))
+        return self._groundings(self.replies(video, texts, self.max_new_tokens, redirections=redirections))
 
     def replies(
         self,
@@ -178,6 +138,7 @@ class VideoLlm:
                 questions[batch],
                 max_tokens=min(max_tokens, room),
                 stops=self._chat.stops,
+                repetition_penalty=self.backbone.generation.repetition_penalty,
                 enough=[self._chat.answer(text)[:-1] for text in enough],
                 redirection=Redirection(*map(np.concatenate, parts)) if redirections else None,
                 penalty=penalties[batch] if spans else None,
@@ -199,8 +160,10 @@ class VideoLlm:
         return found
 
     def _groundings(self, replies: Sequence[Reply]) -> list[Grounding]:
-        texts = [self._chat.text(reply.ids) for reply in replies]
-        return [Grounding([Moment(*span)] if (span := parse_span(t)) else [], text=t) for t in texts]
+        return [grounding_from_text(self._text(reply)) for reply in replies]
+
+    def _text(self, reply: Reply) -> str:
+        return f"{CUT_OFF} " * (not reply.finished) + self._chat.text(reply.ids)
 
     def _tokens_of(self, prompt: Prompt, field: str) -> list[int]:
         return self._chat.covering(prompt.text, *prompt.places[field])

@@ -17,7 +17,6 @@ from tcjax.pretrained.sampling import Sampling
 
 _START, _VIDEO, _END = "<|vision_start|>", "<|video_pad|>", "<|vision_end|>"
 _OPENING = f"<|im_start|>system\nYou are a helpful assistant.<|im_end|>\n<|im_start|>user\n{_START}"
-_LEAST_FRAMES = 4
 
 
 class QwenVl(Backbone):
@@ -44,17 +43,26 @@ class QwenVl(Backbone):
             or fields.optional(limits, "shortest_edge", fields.size)
             or 56 * 56
         )
+        self._max_pixels = (
+            fields.optional(settings, "max_pixels", fields.size)
+            or fields.optional(limits, "longest_edge", fields.size)
+            or math.inf
+        )
+        self._fps = fields.optional(settings, "fps", fields.positive) or 2.0
+        self._min_frames = fields.optional(settings, "min_frames", fields.size) or 4
+        self._max_frames = fields.optional(settings, "max_frames", fields.size) or math.inf
 
     def view(self, footage: Footage, sampling: Sampling) -> View:
         together, token = self._vision.patch_frames, self._vision.patch_size * self._vision.merge
-        wanted = max(footage.frames / footage.fps * (sampling.fps or 2.0), _LEAST_FRAMES)
-        count = max(int(min(wanted, sampling.max_frames, footage.frames)) // together, 1) * together
+        wanted = max(footage.frames / footage.fps * (sampling.fps or self._fps), self._min_frames)
+        wanted = min(wanted, sampling.max_frames, self._max_frames, footage.frames)
+        count, pixels = max(int(wanted) // together, 1) * together, min(sampling.max_pixels, self._max_pixels)
         frames = np.arange(count) * footage.frames // count
         rows, columns = _grid(
             footage.height / token,
             footage.width / token,
-            min(self._min_pixels, sampling.max_pixels) / token**2,
-            sampling.max_pixels / token**2,
+            min(self._min_pixels, pixels) / token**2,
+            pixels / token**2,
         )
         times = frames.reshape(-1, together) / footage.fps
         return View(footage, times, (rows * token, columns * token), sampling.pooled(rows, columns))

@@ -43,9 +43,11 @@ class SmolVlm(Backbone):
         self._normalise = Normaliser.read(settings)
         limits = fields.required(settings, "size", fields.record)
         self._longest_edge = fields.required(limits, "longest_edge", fields.size)
+        own = fields.optional(settings, "video_sampling", fields.record) or settings
+        self._fps = fields.optional(own, "fps", fields.positive) or 1.0
 
     def view(self, footage: Footage, sampling: Sampling) -> View:
-        rate = sampling.fps or 1.0
+        rate = sampling.fps or self._fps
         count = min(max(round(rate * footage.duration), 1), sampling.max_frames)
         first, last = 0, footage.frames - 1
         if footage.duration - 2 > sampling.max_frames * rate:  # a long video loses a second at each end

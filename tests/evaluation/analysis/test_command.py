@@ -5,21 +5,22 @@ import shutil
 import subprocess
 import sys
 import xml.etree.ElementTree as ET
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from tcjax.cli import main, subject
+from tcjax.cli import main
 from tcjax.data.probes import order_questions
 from tcjax.evaluation import evaluate
 
 
 @pytest.fixture
 def command(planted, planted_data, monkeypatch):
-    monkeypatch.setattr(subject, "_import_model", lambda name: planted())
+    monkeypatch.setitem(sys.modules, "planted", SimpleNamespace(Planted=planted))
     path = planted_data[0].path
     data = ["--annotations", str(path), "--features", str(path.parent / "features")]
-    return ["analyze", "--model", "planted.py:Planted", *data]
+    return ["analyze", "--model", "planted:Planted", *data]
 
 
 @pytest.fixture(scope="module")
@@ -73,9 +74,24 @@ def test_tables_plots_and_a_comparison(command, tmp_path, capsys):
     texts = {
         path.stem: "".join(ET.parse(path).getroot().itertext()) for path in (tmp_path / "plots").iterdir()
     }
-    assert texts.keys() == {"heads", "attention", "scatter", "violins", "comparison", "intervention"}
+    assert texts.keys() == {
+        "heads",
+        "attention",
+        "scatter",
+        "violins",
+        "comparison",
+        "intervention",
+        "probes",
+        "before_after",
+    }
     assert r"red costs $5 or $x^{ [bold]\x1b[2J" in texts["attention"]
     assert "$all$" in texts["comparison"]
+    assert all(
+        f"{kind}mean" in "".join(texts["probes"].split()) for kind in ("Original", "Rephrased", "Shifted")
+    )
+    for example in json.loads((tmp_path / "$all$.json").read_text())["examples"]:
+        before = example["discriminability"]
+        assert f"from {before:.2f} to {0.1 + (before - 0.1) * 6:.2f}"[:-1] in texts["before_after"]
     assert "these are not scores" in texts["intervention"]
 
 
@@ -154,7 +170,7 @@ def test_missing_videos_are_left_out_only_on_request(command, planted_data, tmp_
 
 
 def test_a_model_that_shows_no_attention(command, watcher, monkeypatch, capsys):
-    monkeypatch.setattr(subject, "_import_model", lambda name: watcher)
+    monkeypatch.setitem(sys.modules, "planted", SimpleNamespace(Planted=watcher))
     assert main(command) == 2
     assert "shows no attention: it lacks attend, attend_order, ground_redirected" in capsys.readouterr().err
     assert not watcher.calls

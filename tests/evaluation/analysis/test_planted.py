@@ -90,7 +90,7 @@ def test_attention_that_is_unrelated_to_the_answers_predicts_nothing(planted, pl
     class Unrelated(planted):
         def attend(self, video, sentences):
             features = video.features.copy()
-            features[:, 2] = np.random.default_rng(int(video.id[1:])).random()
+            features[:, 2] = np.random.default_rng(int(video.id[1:].partition("-")[0])).random()
             return super().attend(dataclasses.replace(video, features=features), sentences)
 
     result = analyze(Unrelated(), *planted_data, top_heads=2, alphas=(), order=False)

@@ -1,12 +1,14 @@
 """Spans from attention, on a model whose heads are known."""
 
 import json
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from tcjax.cli import main, subject
+from tcjax.cli import main
 from tcjax.evaluation.analysis.reading import AttentionReader, HeadChoice
 from tcjax.timeline import Attention, Video
 
@@ -30,19 +32,14 @@ class Biased:
     def ground(self, video, sentences):
         return AttentionReader(self, HeadChoice((3, 4), ((0, 0),))).ground(video, sentences)
 
-    def verify(self, video, questions):
-        return []
-
-    attend_order = ground_redirected = None
-
 
 @pytest.fixture
 def command(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(subject, "_import_model", lambda name: Biased())
+    monkeypatch.setitem(sys.modules, "m", SimpleNamespace(M=Biased))
     entry = {"duration": 12, "sentences": ["red", "blue"], "timestamps": [[1, 6], [9, 10]]}
     Path("val.json").write_text(json.dumps({"v": entry}))
-    return lambda name, flags: main([name, *f"--model m.py:M --annotations val.json {flags}".split()])
+    return lambda name, flags: main([name, *f"--model m:M --annotations val.json {flags}".split()])
 
 
 def test_spans_are_ranked_and_the_empty_querys_attention_is_taken_out():

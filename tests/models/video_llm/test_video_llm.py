@@ -138,7 +138,7 @@ def test_an_answer_ends_at_the_context_limit_and_says_so(model, tiny_qwen, video
     config = json.loads((folder / "config.json").read_text()) | {"max_position_embeddings": prompt + 1}
     (folder / "config.json").write_text(json.dumps(config))
     load_video_llm(folder).ask(video, ["Why?"])
-    assert "The answer to 'Why?' was cut at 1 tokens" in caplog.text
+    assert "The answer to 'Why?' was cut off at the token limit" in caplog.text
 
 
 def test_bfloat16_stays_close_to_float32(model, tiny_qwen, video):
