@@ -59,7 +59,7 @@ class Writer:
 
         `journal` keeps each usable reply as it comes, so that the same call resumes.
         """
-        written, faults = self._resume(journal), []
+        written, faults = self._resume(journal), list[str]()
         left = list(dict.fromkeys(q.sentence for q in annotations.queries if q.sentence not in written))
         with contextlib.closing(in_threads(self._ask, left, self.workers)) as replies:
             for _, (sentence, found) in zip(track(left), replies, strict=True):

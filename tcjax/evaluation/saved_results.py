@@ -61,7 +61,7 @@ def _results(entry: Record, name: str) -> Iterator[SavedResult]:
         raise InputError("expected what `tcjax eval --json` writes")
     files.check_version(origin, VERSION_KEY, VERSION)
     labels, scores = required(origin, "annotations", fields.record), dict(_numbers(entry))
-    split, threshold = optional(labels, "split", fields.text), scores.get("con/iou_threshold", CON_THRESHOLD)
+    split, threshold = optional(labels, "split", fields.text), scores.get("iou_threshold", CON_THRESHOLD)
     queries = optional(labels, "queries", fields.text) or required(labels, "sha256", fields.text) + (
         split or ""
     )

@@ -4,7 +4,8 @@ from collections.abc import Callable, Generator, Sequence
 from multiprocessing.pool import ThreadPool
 from typing import TypeVar
 
-_In, _Out = TypeVar("_In"), TypeVar("_Out")
+_In = TypeVar("_In")
+_Out = TypeVar("_Out")
 
 
 def in_threads(

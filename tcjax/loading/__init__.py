@@ -112,9 +112,9 @@ def _pretrained(name: str, clip_seconds: float | None, backend: Backend | None, 
     config = hub.read_json(sources.settings_file(name, "config.json"))
     if (kind := config.get("model_type")) == "siglip" and backend != "transformers":
         return _zero_shot(name, clip_seconds)
-    if not (backend or config.keys() & {"vision_config", "auto_map"}) and hub.why_not_ported(name):
+    reason = "--backend transformers" if backend == "transformers" else hub.why_not_ported(name, config)
+    if reason and not (backend or config.keys() & {"vision_config", "auto_map"}):
         raise InputError(f"{name}: its model_type is {fields.quote(kind)}, which is no SigLIP or Video-LLM")
-    reason = "--backend transformers" if backend == "transformers" else hub.why_not_ported(name)
     if backend == "jax" or not reason:
         from tcjax.models.video_llm import load_video_llm
 

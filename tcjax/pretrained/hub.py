@@ -64,9 +64,8 @@ def own_code(name: str | Path) -> list[str]:
     return sorted({str(own) for classes in named if isinstance(classes, dict) for own in classes.values()})
 
 
-def why_not_ported(name: str | Path) -> str | None:
+def why_not_ported(name: str | Path, config: fields.Record) -> str | None:
     """What keeps a checkpoint from running as one of tcjax's own Video-LLMs, if anything does."""
-    config = read_json(model_folder(name, ["config.json"]) / "config.json")
     if (kind := config.get("model_type")) not in ("smolvlm", "qwen2_5_vl"):
         ports = "SmolVLM2 ('smolvlm') or Qwen2.5-VL ('qwen2_5_vl')"
         return (

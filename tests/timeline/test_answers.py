@@ -3,6 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tcjax.timeline import parse_span, parse_verdict
+from tcjax.timeline.answers import grounding_from_text
 
 SPANS = [
     ("1:05 - 1:20", 65, 80),
@@ -256,3 +257,20 @@ def test_a_reply_that_is_cut_off_never_gives_its_musings(musing, span, length):
     reply = "<think>Yes, maybe {}s to {}s.</think> <answer>{:.2f} to {:.2f}</answer>".format(*musing, *span)
     assert parse_span(reply[:length]) in (span, None)
     assert parse_verdict(reply[:length]) is None
+
+
+@pytest.mark.parametrize(
+    ("answer", "count"),
+    [
+        ("[[9.0, 15.0], [40.0, 49.0]]", 2),
+        ('[{"start": 9, "end": 15}, {"start": 40, "end": 49}]', 2),
+        ("9 - 15 seconds, 40 - 49 seconds", 2),
+        ("The event happens from 9 to 15 seconds and again from 40 to 49 seconds.", 2),
+        ("It happens from 9 to 15 seconds, and not again from 40 to 49 seconds.", 1),
+        ("It happens from 9 to 15 seconds. A dog barks from 40 to 49 seconds.", 1),
+        ("<think>[40, 49]</think>[[9, 15], [9, 15]]", 1),
+        ("[cut off] [[9.0, 15.0], [40.0, 49.0]]", 0),
+    ],
+)
+def test_an_answer_with_several_spans_gives_several_moments(answer, count):
+    assert [moment.span for moment in grounding_from_text(answer).moments] == [(9, 15), (40, 49)][:count]

@@ -122,7 +122,7 @@ class Result:
         result = {"queries": self.queries, "videos": self.videos, "synthetic": self.synthetic}
         entry: Record = result | _nested(self.scores)
         if self.con_details:
-            entry["con"] |= {"details": self.con_details, "iou_threshold": self.iou_threshold}
+            entry["con"]["details"], entry["iou_threshold"] = self.con_details, self.iou_threshold
         if self.scores:
             entry["intervals"] = _nested(self.intervals)
             entry["baselines"] = {name: _nested(scores) for name, scores in self.baselines.items()}
@@ -266,8 +266,8 @@ def _account(predictions: Predictions) -> tuple[dict[str, int], list[Unparsed]]:
         if prediction is None:
             counts["missing"] += bool(query.windows)
             continue
-        for text in prediction.lost_replies():
-            counts["failed" if text.startswith(FAILED) else "cut_off"] += 1
+        for reply in prediction.lost_replies():
+            counts["failed" if reply.startswith(FAILED) else "cut_off"] += 1
         probed = is_probed(query, prediction.grounding, duration, predictions.iou_threshold)
         for probe, text in _failures(prediction, probed=probed):
             if text is None:

@@ -134,7 +134,7 @@ class TransformersModel(ChatModel):
             for start, end in map(prompt.places.__getitem__, events)
         ]
         shows = np.pad(prefix.timestamps(self._visual_ids), (0, len(ids)), constant_values=-1)
-        with Watcher(shows, len(ids) if self._state.cache else len(shows), rows, change) as watcher:
+        with Watcher(shows, len(shows) if self._state.cache is None else len(ids), rows, change) as watcher:
             yield watcher
         if not watcher.layers:
             raise InputError(
@@ -196,7 +196,7 @@ class TransformersModel(ChatModel):
     def _generate(self, prefix: Prefix, ids: Sequence[int], cache: Any, limit: int, **options: Any) -> Any:
         network, inputs = self._network(), prefix.followed_by(ids, with_video=cache is None)
         inputs = transformers.BatchFeature(inputs).to(network.device, network.dtype)
-        options |= {"past_key_values": copy.deepcopy(cache)} if cache else {}
+        options |= {} if cache is None else {"cache": copy.deepcopy(cache)}
         greedy = {"do_sample": False, "num_beams": 1, "use_cache": True, "return_dict_in_generate": True}
         return network.generate(**inputs, **greedy, **options, max_new_tokens=limit)
 
