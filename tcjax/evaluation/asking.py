@@ -24,12 +24,12 @@ from tcjax.evaluation.prediction import (
 )
 from tcjax.io import fields
 from tcjax.media.shifted_video import without_swap
-from tcjax.models.chat_model import TextFunction, TextModel
+from tcjax.models.chat_model import TextModel
 from tcjax.timeline import EventQuestion, Grounding, Model, Moment, Question, Verdict, Video
 
 
-def as_model(model: Any | TextFunction) -> Model:
-    """An object needs `verify` only if it is going to be asked yes/no questions."""
+def as_model(model: Any) -> Model:
+    """From a function to text, or an object. That needs `verify` only if it is going to be asked yes/no questions."""
     if hasattr(model, "ground"):
         return model
     if not callable(model):

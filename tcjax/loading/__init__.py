@@ -80,9 +80,9 @@ def load(
         >>> 0 <= start < end <= video.duration
         True
     """
-    options = {"max_frames": max_frames, "prompts": prompts, "route": route, "read": read, "heads": heads}
+    options: dict[str, Any] = {"prompts": prompts, "route": route, "read": read, "heads": heads}
     options |= {"frame_size": frame_size, "max_new_tokens": max_new_tokens, "system": system}
-    options |= {"llm_options": llm_options, "send_video": send_video}
+    options |= {"max_frames": max_frames, "llm_options": llm_options, "send_video": send_video}
     is_run = bool(run_or_name and sources.holds_run(run_or_name))
     if is_address(run_or_name) or (llm and run_or_name) or ((llm_model or workers) and not llm):
         raise InputError("a served model is named by --llm URL --llm-model NAME, in place of --run")

@@ -24,8 +24,8 @@ class ShiftedVideo(Video):
         if vars(self)["path"] is None:
             del vars(self)["path"]
 
-    @functools.cached_property
-    def path(self) -> Path:  # type: ignore[override]
+    @functools.cached_property  # type: ignore[misc]
+    def path(self) -> Path:
         """It lasts as long as this object."""
         folder = tempfile.mkdtemp()
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)

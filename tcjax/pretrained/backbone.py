@@ -113,7 +113,7 @@ class Backbone(abc.ABC):
     grounding_heads: ClassVar[dict[tuple[int, int], tuple[tuple[int, int], ...]]] = {}
     """By a published size's numbers of layers and heads: each `(layer, head)` that follows a sentence."""
 
-    def __init__(self, name: str | Path) -> None:
+    def __init__(self, name: str | Path, *, weights: bool = True) -> None:
         folder = hub.model_folder(name, ["config.json", "tokenizer.json"], hub.SETTINGS)
         config, tokenizer = folder / "config.json", folder / "tokenizer.json"
         settings, (preprocessor, for_images) = hub.settings(name), hub.image_settings(name)
@@ -128,7 +128,8 @@ class Backbone(abc.ABC):
             self.video_settings = for_videos if "image_mean" in for_videos else for_images | for_videos
             self._configure_preprocessing(self.video_settings)
         self.chat = Chat(tokenizer, self.template, self.decoder.vocabulary_size, self.generation.stops)
-        self._weights = hub.weights(name)
+        if weights:  # without them, it can only lay a video out
+            self._weights = hub.weights(name)
 
     @functools.cached_property
     def fingerprint(self) -> str:

@@ -1,5 +1,7 @@
 """Finds a pretrained model's files, in a folder or on the Hugging Face hub."""
 
+import contextlib
+import functools
 import hashlib
 import json
 import logging
@@ -12,7 +14,9 @@ import tokenizers
 
 from tcjax.errors import InputError
 from tcjax.io import fields, files, overwrites
+from tcjax.io.digests import digest
 from tcjax.pretrained.weights import Weights, shard_names
+from tcjax.runtime import cache_folder
 
 IMAGE_SETTINGS = ("preprocessor_config.json", "processor_config.json")
 SETTINGS = (
@@ -53,7 +57,7 @@ def settings(name: str | Path) -> dict[str, fields.Record]:
     """`config.json` and the `SETTINGS`, by each file's stem. One that the model lacks is empty."""
     folder = model_folder(name, ["config.json"], SETTINGS)
     if not Path(name).is_dir():
-        _complete(str(name), folder.name, SETTINGS)
+        _complete(str(name), folder)
     paths = (folder / file for file in ("config.json", *SETTINGS))
     return {path.stem: read_json(path) if path.is_file() else {} for path in paths}
 
@@ -92,13 +96,13 @@ def weights(name: str | Path, stem: str = "model") -> Weights:
 
 def sampled_digest(weights: Iterable[Path], settings: bytes = b"") -> str:
     """A digest of the settings and of a thousand samples of each file, so it is quick at 7B."""
-    digest = hashlib.sha256(settings)
+    sampled = hashlib.sha256(settings)
     for path in weights:
         with path.open("rb") as file:
             for offset in range(0, size := path.stat().st_size, max(4096, size // 1024)):
                 file.seek(offset)
-                digest.update(file.read(4096))
-    return digest.hexdigest()
+                sampled.update(file.read(4096))
+    return sampled.hexdigest()
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -137,19 +141,21 @@ def _local(name: str | Path, files: Sequence[str]) -> Path | None:
     return Path(str(cached[0])).parents[files[0].count("/")]
 
 
-def _complete(name: str, revision: str, files: Sequence[str]) -> None:
-    """Asks the hub for the `files` that a snapshot in the cache neither holds nor is known to lack."""
+@functools.cache
+def _complete(name: str, snapshot: Path) -> None:
+    """Fetches the `SETTINGS` that a snapshot in the hub's cache lacks. The hub is asked once for each."""
     import huggingface_hub as hub
 
-    for file in files:
-        try:
-            if hub.try_to_load_from_cache(name, file, revision=revision) is None:
-                hub.hf_hub_download(name, file, revision=revision)
-        except hub.errors.RemoteEntryNotFoundError:
-            continue
-        except Exception as error:
-            _logger.warning("%s: going on without its %s, if it has one: %s", name, file, failure(error))
-            return
+    if (note := cache_folder() / "snapshots" / digest(str(snapshot), SETTINGS)).exists():
+        return
+    try:
+        for file in set(SETTINGS).intersection(hub.list_repo_files(name, revision=snapshot.name)):
+            hub.hf_hub_download(name, file, revision=snapshot.name)
+    except Exception as error:
+        _logger.warning("%s: going on with the settings that are in the cache: %s", name, failure(error))
+        return
+    with contextlib.suppress(InputError):  # a read-only cache only costs time
+        files.write_text(note, [name])
 
 
 def _download(name: str, files: Sequence[str]) -> Path:

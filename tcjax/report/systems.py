@@ -100,7 +100,7 @@ def paper_document(results: Sequence[SavedResult], *, published: bool = False) -
         title,
         header,
         [("System", *(label for _, label, _ in places)), *rows],
-        bold=frozenset(map(tuple, best.tolist())),
+        bold=frozenset((row, column) for row, column in best.tolist()),
         rules=(1, 1 + len(measured)),
     )
     notes = [

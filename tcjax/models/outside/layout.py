@@ -103,7 +103,7 @@ class Layout:
             self.tokenizer, inputs, (before, after), nearest_spans(np.array(centres), info.duration)
         )
 
-    def _choose(self, metadata: VideoMetadata, max_frames: int | None) -> list[int]:
+    def _choose(self, metadata: Any, max_frames: int | None) -> list[int]:
         """The numbers of the frames, at the processor's own rate and by its own rule."""
         own = self._processor.video_processor
         most = max_frames or getattr(own, "num_frames", None) or _FRAMES

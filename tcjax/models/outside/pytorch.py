@@ -194,8 +194,8 @@ class TransformersModel(ChatModel):
         return self._generate(prefix, ids, cache, 1, output_logits=True).logits[0][0].float().cpu().numpy()
 
     def _generate(self, prefix: Prefix, ids: Sequence[int], cache: Any, limit: int, **options: Any) -> Any:
-        network, inputs = self._network(), prefix.followed_by(ids, with_video=cache is None)
-        inputs = transformers.BatchFeature(inputs).to(network.device, network.dtype)
+        network, given = self._network(), prefix.followed_by(ids, with_video=cache is None)
+        inputs = transformers.BatchFeature(given).to(network.device, network.dtype)
         options |= {} if cache is None else {"cache": copy.deepcopy(cache)}
         greedy = {"do_sample": False, "num_beams": 1, "use_cache": True, "return_dict_in_generate": True}
         return network.generate(**inputs, **greedy, **options, max_new_tokens=limit)
@@ -205,7 +205,7 @@ def _network(name: str, trust_remote_code: bool) -> Any:
     """Only safetensors are read, since other formats are pickles."""
     dtype = "auto" if torch.accelerator.is_available() else torch.float32
     with _errors(name):
-        network, report = transformers.AutoModelForImageTextToText.from_pretrained(
+        loaded: Any = transformers.AutoModelForImageTextToText.from_pretrained(
             name,
             dtype=dtype,
             device_map="auto",
@@ -213,6 +213,7 @@ def _network(name: str, trust_remote_code: bool) -> Any:
             trust_remote_code=trust_remote_code,
             output_loading_info=True,
         )
+    network, report = loaded
     if missing := sorted(report["missing_keys"]):
         raise InputError(f"{name}: the checkpoint lacks {fields.some(missing, 3)}")
     return network
