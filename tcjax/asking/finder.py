@@ -1,6 +1,7 @@
 """Finds sentences in one video with any model, and lists each occurrence with what matched there."""
 
 import dataclasses
+import functools
 import logging
 import math
 from collections.abc import Sequence
@@ -12,10 +13,12 @@ import numpy as np
 from tcjax.errors import InputError
 from tcjax.loading import LoadedModel
 from tcjax.media.timed_text import read_cues
+from tcjax.models.zero_shot.joining import with_speech, with_spoken_steps
 from tcjax.models.zero_shot.model import ZeroShot
-from tcjax.models.zero_shot.speech import Speech, topic, with_speech
-from tcjax.timeline import Grounding, Moment, Span, Video
-from tcjax.timeline.occurrences import better_reading, occurrences, overlap, overlapping, texts_to_ground
+from tcjax.models.zero_shot.speech import Speech
+from tcjax.models.zero_shot.words import topic
+from tcjax.timeline import EventQuestion, Grounding, Moment, Span, Verdict, Video
+from tcjax.timeline.occurrences import better_reading, occurrences, overlapping, texts_to_ground
 from tcjax.timeline.time_words import Event, Reading, events
 
 _logger = logging.getLogger(__name__)
@@ -56,9 +59,11 @@ def open_speech(video: Video, subtitles: Path | None = None) -> Speech | None:
 
 @dataclasses.dataclass(frozen=True)
 class Finder:
-    """All times are on the clock of the whole video.
+    """Asks a model about one video and its speech. All times are on the clock of the whole video.
 
     Attributes:
+        video: As `model.video` makes it.
+        speech: From `open_speech`.
         window: The only stretch that the model sees, if not all.
         literal: Whether the zero-shot model takes time words as any others. Other models always do.
     """
@@ -70,44 +75,82 @@ class Finder:
     literal: bool = False
 
     def ground(self, sentences: Sequence[str]) -> list[Answer]:
+        """Every occurrence of each sentence."""
         self.model.check_sentences(sentences)
-        zero_shot = self.model.model if isinstance(self.model.model, ZeroShot) else None
+        video, speech, zero_shot = self._visible, self._audible, self._zero_shot
         as_they_stand = self.literal or not zero_shot
         texts = list(dict.fromkeys(sentences)) if as_they_stand else texts_to_ground(sentences)
-        ground = zero_shot.ground_literally if zero_shot else self.model.ground
-        seen = dict(zip(texts, map(self._restored, ground(self._visible, texts)), strict=True))
-        shown = {text: occurrences(seen[text]) for text in texts}
-        heard = {text: self._within(self.speech.find(text)) if self.speech else [] for text in texts}
-        joined = {text: with_speech(text, seen[text], heard[text]) for text in texts}
-        # Time words count and order what is seen. A mention is an event only where nothing is.
-        parts = {text: seen[text] if shown[text] and topic(text) == text else joined[text] for text in texts}
-
-        def scenes() -> list[Span]:
-            found = Grounding([Moment(*span) for span in self.model.scenes(self._visible)])
-            return [moment.span for moment in self._restored(found).moments]
-
-        def hit(moment: Moment, texts: Sequence[str]) -> Hit:
-            words = [words for text in texts for words in overlapping(heard[text], moment)]
-            said = " ".join(map(self.speech.said, words)) if self.speech else ""
-            return Hit(moment, not said or any(overlapping(shown[text], moment) for text in texts), said)
+        ground = (
+            functools.partial(zero_shot.ground_literally, speech=speech) if zero_shot else self.model.ground
+        )
+        seen = parts = dict(zip(texts, ground(video, texts), strict=True))
+        if speech:  # Time words count and order what is seen. A mention is an event only where nothing is.
+            unseen = [text for text in texts if not seen[text].present or topic(text) != text]
+            parts = seen | {text: with_speech(text, seen[text], speech.mentions(text)) for text in unseen}
 
         def answer(sentence: str) -> Answer:
             reading: Reading = Event(sentence)
-            grounding = joined[sentence]
+            found = seen[sentence]
+            if speech:  # Beside what is seen, a mention elsewhere is no more than its cue.
+                heard = speech.mentions(sentence) if found.present else speech.ground(sentence)
+                found = with_speech(sentence, found, heard)
             if not as_they_stand:
-                reading, grounding = better_reading(sentence, grounding, parts, scenes)
-            hits = [hit(moment, events(reading)) for moment in occurrences(grounding)]
-            return Answer(sentence, grounding, hits, None if isinstance(reading, Event) else str(reading))
+                reading, found = better_reading(sentence, found, parts, lambda: self.model.scenes(video))
+            own = events(reading)
+            shown = [occurrences(seen[text]) for text in own]
+            hits = [
+                self._hit(m, own, any(overlapping(each, m) for each in shown)) for m in occurrences(found)
+            ]
+            return Answer(
+                sentence, self._restored(found), hits, None if isinstance(reading, Event) else str(reading)
+            )
 
         return list(map(answer, sentences))
 
     def align(self, steps: Sequence[str]) -> list[Answer]:
-        """Steps are looked for in the picture alone."""
-        found = map(self._restored, self.model.align(self._visible, steps))
+        """A span for each step, in order and without overlap."""
+        self.model.check_sentences(steps)
+        video, speech, zero_shot = self._visible, self._audible, self._zero_shot
+        if speech and zero_shot:
+            found = zero_shot.align(video, steps, speech)
+            questions = map(EventQuestion, steps, (step.moments[0].span for step in found))
+            seen = [bool(verdict.yes) for verdict in zero_shot.verify(video, list(questions))]
+        else:
+            found = self.model.align(video, steps)
+            seen = [step.present for step in found]
+            found = with_spoken_steps(steps, found, speech) if speech else found
         return [
-            Answer(step, grounding, [Hit(moment) for moment in occurrences(grounding)])
-            for step, grounding in zip(steps, found, strict=True)
+            Answer(step, self._restored(own), [self._hit(m, [step], is_seen) for m in occurrences(own)])
+            for step, own, is_seen in zip(steps, found, seen, strict=True)
         ]
+
+    def verify(self, sentence: str) -> Verdict:
+        """Whether the sentence is seen within the window, or spoken of there."""
+        span = self.window or Span(0.0, self.video.duration)
+        [verdict] = self.model.verify(self.video, [EventQuestion(sentence, span)])
+        speech = self.speech and self.speech.within(span)
+        heard = speech.mentions(sentence) if speech else Grounding([])
+        if heard.present and heard.moments[0].score > (verdict.probability or bool(verdict.yes)):
+            return dataclasses.replace(verdict, yes=True, probability=heard.probability)
+        return verdict
+
+    def _hit(self, moment: Moment, texts: Sequence[str], seen: bool) -> Hit:
+        said = self._audible.said(texts, moment.span) if self._audible else ""
+        return Hit(self._restored(Grounding([moment])).moments[0], seen or not said, said)
+
+    @property
+    def _zero_shot(self) -> ZeroShot | None:
+        return self.model.model if isinstance(self.model.model, ZeroShot) else None
+
+    @functools.cached_property
+    def _audible(self) -> Speech | None:
+        """On the clock of what the model sees."""
+        if not (self.speech and self.speech.cues):
+            return None
+        if self.window is None:
+            return self.speech
+        start = self._rows.start * self.video.row_seconds
+        return self.speech.within(Span(start, start + self._visible.duration))
 
     @property
     def _rows(self) -> range:
@@ -139,7 +182,3 @@ class Finder:
         if relevance is not None:
             relevance = np.pad(relevance, (rows.start, len(np.asarray(self.video.features)) - rows.stop))
         return dataclasses.replace(grounding, moments=moments, relevance=relevance)
-
-    def _within(self, moments: Sequence[Moment]) -> list[Moment]:
-        start, end = window = self.window or Span(0, self.video.duration)
-        return [Moment(max(m.start, start), min(m.end, end), m.score) for m in moments if overlap(m, window)]

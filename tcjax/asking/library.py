@@ -22,8 +22,7 @@ from tcjax.loading import LoadedModel
 from tcjax.media import listing
 from tcjax.media.subtitles import file_beside
 from tcjax.models.answering import sigmoid
-from tcjax.models.zero_shot import speech
-from tcjax.models.zero_shot.evidence import presence
+from tcjax.models.zero_shot import frames, speech, words
 from tcjax.models.zero_shot.model import ZeroShot
 from tcjax.runtime import cache_folder
 from tcjax.timeline import Video
@@ -32,7 +31,7 @@ from tcjax.timeline.time_words import events, read_time_words
 
 _logger = logging.getLogger(__name__)
 
-_INDEX_VERSION = 2  # raise it when the same files would give another index
+_INDEX_VERSION = 3  # raise it when the same files would give another index
 STRIDE = 4  # a frame every two seconds
 _SPEECH = "speech"  # its space in the index; the others are named for their encoders
 
@@ -118,12 +117,13 @@ class Library:
         for path in self._readable([p for p in self.paths if self._name(p) not in index.entries], "Indexing"):
             with self._reporting(path):
                 video = self.video(path)
-                rows, diversity = self._model.summary(video)
-                spaces = {video.encoder or "": rows}
+                spaces = {video.encoder or "": self._model.summary(video)}
                 said = open_speech(video) if self._subtitles else None
                 if said and said.vectors is not None:
                     spaces[_SPEECH] = said.vectors
-                entry = Entry(states[path], video.duration, diversity, said.vocabulary if said else "")
+                entry = Entry(
+                    states[path], video.duration, *((len(said.cues), said.vocabulary) if said else ())
+                )
                 index.add(self._name(path), entry, spaces)
         self.has_speech = any(entry.vocabulary for entry in index.entries.values())
 
@@ -135,7 +135,7 @@ class Library:
         for path in self._readable(self.paths if shortlist is None else shortlist, "Searching"):
             with self._reporting(path):
                 video = self.video(path)
-                said = open_speech(video) if self._subtitles and len(sentences) == 1 else None
+                said = open_speech(video) if self._subtitles else None
                 self.has_speech |= said is not None
                 finder = Finder(self._model, video, said, literal=self._literal)
                 answers = finder.align(sentences) if len(sentences) > 1 else finder.ground(sentences)
@@ -159,8 +159,7 @@ class Library:
         efforts = {name: index.entries[name].duration + _OPENING_SECONDS for name in paths}
         if sum(efforts.values()) <= _READ_SECONDS:
             return list(paths.values())
-        alone = len(sentences) == 1
-        cost = functools.partial(self._costs, index, paths, with_speech=alone)
+        alone, cost = len(sentences) == 1, functools.partial(self._costs, index, paths)
         totals = sum(map(cost, sentences), np.zeros(len(paths)))
         if alone and not self._literal and (parts := events(read_time_words(sentences[0]))) != sentences:
             totals = np.minimum(totals, sum(map(cost, parts)))
@@ -169,29 +168,27 @@ class Library:
         affordable = int(np.searchsorted(np.cumsum([efforts[name] for name in ranked]), _READ_SECONDS))
         return [paths[name] for name in ranked[: max(affordable, top + _SPARE_VIDEOS)]]
 
-    def _costs(
-        self, index: VectorIndex, paths: Mapping[str, Path], text: str, *, with_speech: bool
-    ) -> np.ndarray:
+    def _costs(self, index: VectorIndex, paths: Mapping[str, Path], text: str) -> np.ndarray:
         """For each video, -log of the chance that it shows the text, or speaks of it."""
         odds = dict.fromkeys(paths, -np.inf)
         for space in index.spaces():
             if space != _SPEECH:
                 found = index.scan(space, self._model.directions(space or None)([text])[0])
-                own = {n: presence(found[n], index.entries[n].diversity) for n in paths if n in found}
-            elif with_speech and speech.sentence_encoder():
+                own = {n: frames.presence(found[n], index.entries[n].duration) for n in paths if n in found}
+            elif speech.sentence_encoder():
                 found = index.scan(space, speech.meaning(text))
-                own = {name: speech.log_odds(found[name]) for name in paths if name in found}
+                own = {n: speech.presence(found[n], 0, index.entries[n].cues) for n in paths if n in found}
             else:
                 continue
             odds |= {name: max(odds[name], value) for name, value in own.items()}
-        chances, words = sigmoid(list(odds.values())), speech.stems(speech.topic(text))
-        for place, (name, path) in enumerate(paths.items() if with_speech else ()):
+        stems = words.stems(words.topic(text))
+        for name, path in paths.items():
             entry = index.entries[name]
-            if speech.may_say(entry.vocabulary, words) and (
+            if words.may_say(entry.vocabulary, stems) and (
                 said := open_speech(Video(name, entry.duration, path=path))
             ):
-                chances[place] = said.by_words(text).max(initial=chances[place])
-        return -np.log(chances + 0.01)
+                odds[name] = said.cue_odds(text).max(initial=odds[name])
+        return -np.log(sigmoid(list(odds.values())) + 0.01)
 
     def _readable(self, paths: Sequence[Path], title: str) -> Iterator[Path]:
         if paths := [path for path in paths if path not in self.unreadable]:

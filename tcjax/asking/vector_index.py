@@ -21,7 +21,7 @@ _SIGNS = 2 * np.unpackbits(np.arange(256, dtype=np.uint8)[None], axis=0).astype(
 # A row's place is its sketch's record in the upper 32 bits, and its own number in the lower.
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS videos (
-    name TEXT PRIMARY KEY, state TEXT, duration REAL, diversity REAL, vocabulary TEXT
+    name TEXT PRIMARY KEY, state TEXT, duration REAL, cues INTEGER, vocabulary TEXT
 );
 CREATE TABLE IF NOT EXISTS sketches (
     record INTEGER PRIMARY KEY, name TEXT, space TEXT, mean BLOB, scales BLOB, signs BLOB,
@@ -40,7 +40,7 @@ class Entry:
 
     state: str
     duration: float
-    diversity: float
+    cues: int = 0
     vocabulary: str = ""
 
 

@@ -10,13 +10,15 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-from tcjax.asking.finder import Answer, Hit
+from tcjax.asking.finder import Answer, Finder, Hit, open_speech
 from tcjax.cli import arguments, manner
-from tcjax.errors import InputError
+from tcjax.errors import InputError, printable
 from tcjax.io import fields, files
 from tcjax.io.fields import Record
 from tcjax.loading import LoadedModel, load
 from tcjax.loading.feature_kind import check_source
+from tcjax.media.subtitles import file_beside
+from tcjax.media.timed_text import read_cues
 from tcjax.report.document import Document, Table, print_document
 from tcjax.report.spans import during
 from tcjax.runtime import use_compilation_cache_if_needed
@@ -50,12 +52,21 @@ def add_window_options(parser: argparse.ArgumentParser) -> None:
     add("--to", dest="end", type=time, metavar="TIME", help="look only up to here")
 
 
-def add_reading_options(parser: argparse.ArgumentParser) -> argparse._MutuallyExclusiveGroup:
-    """Returns the group of the options on speech."""
+def add_literal_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--literal", action="store_true", help='take "after", "first" and so on as any words')
-    speech = parser.add_mutually_exclusive_group()
-    speech.add_argument("--no-subtitles", action="store_true", help="search the picture alone")
-    return speech
+
+
+def add_speech_options(parser: argparse.ArgumentParser, *, one_video: bool = True) -> None:
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--no-subtitles", action="store_true", help="search the picture alone")
+    if one_video:
+        add("--subtitles", type=Path, metavar="FILE", help="what is said, as SRT or WebVTT")
+
+
+def inputs(options: argparse.Namespace) -> list[Path | None]:
+    """The video and its subtitles, which no output may replace."""
+    beside = None if options.no_subtitles or not options.video.exists() else file_beside(options.video)
+    return [options.video, options.subtitles or beside]
 
 
 def time(text: str) -> float:
@@ -83,13 +94,25 @@ def load_model(options: argparse.Namespace) -> LoadedModel:
     return load(options.run, **reading, **manner.given(options))
 
 
-def open_video(options: argparse.Namespace, sentences: Sequence[str]) -> tuple[LoadedModel, Video]:
-    """Faults show in the order of their cost: before a model is fetched, and before the video is encoded."""
+def open_video(options: argparse.Namespace, sentences: Sequence[str]) -> tuple[Finder, list[str]]:
+    """Faults show in the order of their cost: before a model is fetched, and before the video is encoded.
+
+    The notes name the subtitles, if they were found and not given.
+    """
     if duration := check_source(options.video):
         window(options, duration)
+    if options.subtitles:
+        read_cues(options.subtitles, may_be_damaged=True)
     model = load_model(options)
     model.check_sentences(sentences)
-    return model, model.video(options.video)
+    video = model.video(options.video)
+    speech = None if options.no_subtitles else open_speech(video, options.subtitles)
+    source = [f"What is said is read from {speech.file}."] if speech and not options.subtitles else []
+    if source and options.json:
+        _logger.info("%s", printable(source[0]))
+    return Finder(
+        model, video, speech, window(options, video.duration), getattr(options, "literal", False)
+    ), source
 
 
 def suggest_subtitles(video: Path) -> None:
@@ -138,7 +161,7 @@ def cells(grounding: Grounding, hit: Hit | None = None) -> tuple[str, str, str]:
     return (format_clock(hit.moment.start), format_clock(hit.moment.end), chance) if hit else ("", "", chance)
 
 
-def matched(hit: Hit | None) -> str:
+def matched(hit: Hit | None = None) -> str:
     if not hit or not hit.said:
         return "picture" if hit else ""
     return f'{" and ".join(_sources(hit))}: "{textwrap.shorten(hit.said, 60, placeholder=" ...")}"'

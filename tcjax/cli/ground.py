@@ -12,34 +12,23 @@ examples:
 
 import argparse
 import dataclasses
-import logging
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
-from tcjax.asking.finder import Answer, Finder, open_speech
+from tcjax.asking.finder import Answer
 from tcjax.cli import answers, arguments, manner, moments
 from tcjax.cli.outputs import check_outputs
 from tcjax.cli.prompt import answer_lines
-from tcjax.errors import printable
-from tcjax.media.subtitles import file_beside
-from tcjax.media.timed_text import read_cues
 from tcjax.report.document import Document
 
 _ALTERNATIVES = 3
 
-_logger = logging.getLogger(__name__)
-
 
 def main(argv: Sequence[str] | None = None) -> None:
     options = _parse(argv)
-    model, video = answers.open_video(options, options.sentences)
-    speech = None if options.no_subtitles else open_speech(video, options.subtitles)
-    if video.path and not speech and not options.no_subtitles:
+    finder, source = answers.open_video(options, options.sentences)
+    model, video = finder.model, finder.video
+    if video.path and not finder.speech and not options.no_subtitles:
         answers.suggest_subtitles(video.path)
-    source = [f"What is said is read from {speech.file}."] if speech and not options.subtitles else []
-    if source and options.json:
-        _logger.info("%s", printable(source[0]))
-    finder = Finder(model, video, speech, answers.window(options, video.duration), options.literal)
     so_far: list[Answer] = []
 
     def ask(*sentences: str) -> None:
@@ -66,8 +55,8 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     answers.add_video_argument(parser)
     parser.add_argument("sentences", nargs="*", metavar="SENTENCE", help="each in quotes")
     answers.add_window_options(parser)
-    speech = answers.add_reading_options(parser)
-    speech.add_argument("--subtitles", type=Path, metavar="FILE", help="what is said, as SRT or WebVTT")
+    answers.add_literal_option(parser)
+    answers.add_speech_options(parser)
     manner.add_options(parser.add_argument_group("how it is asked"))
     output = answers.add_options(parser)
     output.add_argument("--top", type=arguments.count, metavar="N", help="at most N spans a sentence")
@@ -76,10 +65,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     options = parser.parse_intermixed_args(argv)
     if options.route and options.read == "attention":
         parser.error("--route takes a second look at an answer in words, so not with --read attention")
-    if options.subtitles:
-        read_cues(options.subtitles, may_be_damaged=True)  # a fault in it shows before the video is encoded
-    beside = None if options.no_subtitles or not options.video.exists() else file_beside(options.video)
-    check_outputs([options.html, *moments.text_files(options)], [options.video, options.subtitles or beside])
+    check_outputs([options.html, *moments.text_files(options)], answers.inputs(options))
     moments.check_clips(options.clips, options.video)
     return options
 

@@ -1,5 +1,7 @@
 """Checks whether a sentence happens within a span of a video, or else anywhere in it.
 
+What is said counts too, where the video has subtitles.
+
 examples:
   tcjax verify holiday.mp4 "a dog runs into the sea" 12.5 20
   tcjax verify holiday.mp4 "fireworks at night" 1:05 1:20 --json
@@ -12,14 +14,14 @@ from tcjax.cli import answers, arguments, manner
 from tcjax.cli.outputs import check_outputs
 from tcjax.report.document import Document
 from tcjax.report.spans import during
-from tcjax.timeline import EventQuestion, Grounding, Moment, Span
+from tcjax.timeline import Grounding, Moment, Span
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     options = _parse(argv)
-    model, video = answers.open_video(options, [options.sentence])
-    span = answers.window(options, video.duration) or Span(0.0, video.duration)
-    [verdict] = model.verify(video, [EventQuestion(options.sentence, span)])
+    finder, source = answers.open_video(options, [options.sentence])
+    model, video, verdict = finder.model, finder.video, finder.verify(options.sentence)
+    span = finder.window or Span(0.0, video.duration)
 
     status = {True: "yes", False: "no", None: "no clear answer"}[verdict.yes]
     chance = "" if verdict.probability is None else f" (probability of yes: {verdict.probability:.2f})"
@@ -28,7 +30,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     result = {"sentence": options.sentence, "start": span.start, "end": span.end, "present": verdict.yes}
     result |= answers.details(verdict.probability, verdict.text)
     try:
-        answers.show(options, result, Document(answers.heading(model, video), [], notes))
+        answers.show(options, result, Document(answers.heading(model, video), [], notes + source))
     finally:
         if options.html:
             score = float(bool(verdict.yes)) if verdict.probability is None else verdict.probability
@@ -43,10 +45,11 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("sentence", metavar="SENTENCE")
     parser.add_argument("start", type=answers.time, nargs="?", metavar="START", help="in seconds, or as 1:05")
     parser.add_argument("end", type=answers.time, nargs="?", metavar="END")
+    answers.add_speech_options(parser)
     manner.add_options(parser.add_argument_group("how it is asked"), grounds=False)
     answers.add_options(parser)
     options = parser.parse_intermixed_args(argv)
     if options.start is not None and options.end is None:
         parser.error("give both START and END, or neither")
-    check_outputs([options.html], [options.video])
+    check_outputs([options.html], answers.inputs(options))
     return options

@@ -1,9 +1,9 @@
-"""The two forms in which a model scores a sentence's spans. Time is in rows, and scores are log-weights."""
+"""The forms in which a model scores a sentence's spans. Time is in rows, and scores are log-weights."""
 
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from tcjax.decoding.candidates import candidate_lengths
 
@@ -75,7 +75,34 @@ class RowGains(NamedTuple):
         return np.append(0, np.cumsum(self.gains, dtype=np.float64))
 
 
-SpanScores = SpanTable | RowGains
+class SpanList(NamedTuple):
+    """A score for each of any spans."""
+
+    starts: Int[np.ndarray, " spans"]
+    ends: Int[np.ndarray, " spans"]
+    log_weights: Float[np.ndarray, " spans"]
+    rows: int
+
+    def by_start(self, after: Edges) -> Edges:
+        return self._by_edge(self.starts, self.log_weights + after[self.ends])
+
+    def by_end(self, before: Edges) -> Edges:
+        return self._by_edge(self.ends, self.log_weights + before[self.starts])
+
+    def voters(self, before: Edges, after: Edges) -> Voters:
+        top = _top(weights := before[self.starts] + self.log_weights + after[self.ends], _VOTERS)
+        return Voters(np.column_stack([self.starts[top], self.ends[top]]), weights[top])
+
+    def only(self, kept: Bool[np.ndarray, " spans"]) -> "SpanList":
+        return SpanList(self.starts[kept], self.ends[kept], self.log_weights[kept], self.rows)
+
+    def _by_edge(self, edges: Int[np.ndarray, " spans"], weights: Float[np.ndarray, " spans"]) -> Edges:
+        np.maximum.at(top := np.full(self.rows + 1, -1e300), edges, weights)
+        with np.errstate(divide="ignore"):
+            return top + np.log(np.bincount(edges, np.exp(weights - top[edges]), len(top)))
+
+
+SpanScores = SpanTable | RowGains | SpanList
 
 
 def sums_before(weights: Edges) -> Edges:

@@ -14,6 +14,12 @@ def in_seconds(video: Video, rows: ArrayLike) -> np.ndarray:
     return np.clip(np.asarray(rows, np.float64) * video.row_seconds, 0, video.duration)
 
 
+def to_seconds(times: ArrayLike, video: Video, rows: int) -> np.ndarray:
+    """The same, where parts of a row are parts of the time that it covers. It needs no features."""
+    edges = np.minimum(np.arange(rows + 1) * (video.clip_seconds or video.duration / rows), video.duration)
+    return np.interp(np.asarray(times, np.float64), np.arange(rows + 1), edges)
+
+
 def row_edges(video: Video, stride: int = 1) -> Float[np.ndarray, " edges"]:
     """The times between every `stride` rows, with the start and the end."""
     rows = len(np.asarray(video.features))
@@ -34,9 +40,7 @@ def aligned(
     chances: Float[np.ndarray, " steps"],
 ) -> list[Grounding]:
     """One moment for each step, from its span in rows. A step with an empty one does not happen."""
-    # Parts of a row are parts of the time that it covers, which for the last row may be less.
-    edges = row_edges(video)
-    seconds = np.interp(spans, np.arange(len(edges)), edges).tolist()
+    seconds = to_seconds(spans, video, len(np.asarray(video.features))).tolist()
     return [
         Grounding([Moment(start, end, float(score))], curve, probability=float(chance * (end > start)))
         for (start, end), score, curve, chance in zip(seconds, scores, relevance, chances, strict=True)

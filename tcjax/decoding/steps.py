@@ -15,7 +15,7 @@ from tcjax.timeline import Grounding
 
 Spans = Float[np.ndarray, "steps 2"]
 
-_LISTED = 0.9  # the share of a list's steps that happen, in a video that the list is about
+LISTED = 0.9  # the share of a list's steps that happen, in a video that the list is about
 # With gains, leaving a step out costs its log-odds less the discount, up to a cap. Without the cap, a step
 # that happens somewhere in the video would be kept even where its place in the order does not show it.
 _DISCOUNT, _MOST_SKIP_COST = 0.5, -1.0
@@ -78,6 +78,6 @@ def listed_presence(log_odds: Float[np.ndarray, " steps"]) -> Float[np.ndarray, 
     The list is about this video, and then most of its steps happen, or it is not, and none does. So steps
     that are plainly there speak for a doubtful one, and a list of doubtful ones is not found.
     """
-    happening = np.log(_LISTED) + log_odds
-    either = np.logaddexp(happening, np.log1p(-_LISTED))
+    happening = np.log(LISTED) + log_odds
+    either = np.logaddexp(happening, np.log1p(-LISTED))
     return np.exp(happening - either - np.logaddexp(0, -either.sum()))

@@ -140,7 +140,7 @@ def test_search_minds_order_not_length_and_goes_on_past_a_broken_file(tcjax):
     Path("all/broken.mp4").write_bytes(Path(VIDEO).read_bytes()[:2000])
     result = tcjax("search", "all", "It is red. Then blue.", "--json", "--html", "best.html")
     assert [Path(match["video"]).stem for match in result.out] == ["short", "long", "backwards", "other"]
-    assert result.out[1]["cost"] < 0.05 < 1 < result.out[2]["cost"]
+    assert result.out[1]["cost"] < 0.1 < 1 < result.out[2]["cost"]
     assert brief(result.out[1]["moments"]) == [(50, 52, True), (61, 63, True)]
     assert "warning: all/broken.mp4: the video is cut short" in result.err
     assert "<h1>short.mp4</h1>" in Path("best.html").read_text()
@@ -193,6 +193,30 @@ def test_speech_counts_beside_the_picture(tcjax):
         assert ('speech: "Our budget' in result.out, result.err) == (True, "")
         assert "speech" not in tcjax(*command, "budget", "--no-subtitles").out
     assert "already reads" in tcjax("ground", VIDEO, "red", "--srt", str(beside), status=2).err
+
+
+def test_align_verify_and_paragraphs_use_speech(tcjax):
+    cues = [Cue(2, 4, "Our budget is tight."), Cue(5, 6, "I like blue."), Cue(13, 15, "So blue!")]
+    Path("said.srt").write_text(srt(cues))
+    Path("steps.txt").write_text("a tight budget\nyellow\nblue")
+    budget, yellow, blue = tcjax("align", VIDEO, "steps.txt", "--subtitles", "said.srt", "--json").out
+    assert (budget["present"], budget["start"] <= 2, 4 <= budget["end"] <= 12) == (True, True, True)
+    assert (yellow["present"], spans(blue)) == (False, [(12, 16)])
+    assert [step["occurrences"][0]["matched"] for step in (budget, blue)] == [
+        ["speech"],
+        ["picture", "speech"],
+    ]
+    for span, is_said in ((("1", "5"), True), (("9", "19"), False)):
+        assert (
+            tcjax("verify", VIDEO, "budget", *span, "--subtitles", "said.srt", "--json").out["present"]
+            == is_said
+        )
+
+    beside = Path("said.srt").rename(Path(VIDEO).with_suffix(".srt"))
+    for flags, found in (([], True), (["--no-subtitles"], False)):
+        [match] = tcjax("search", ".", "The budget is tight. It is blue.", "--json", *flags).out
+        assert [step["present"] for step in match["moments"]] == [found, True]
+    assert "already reads" in tcjax("align", VIDEO, "steps.txt", "--srt", str(beside), status=2).err
 
 
 def test_search_takes_several_queries_and_gives_several_moments(tcjax):

@@ -1,12 +1,15 @@
+import itertools
+
 import jax
 import numpy as np
 import pytest
 
 from tcjax import soft_dtw_spans
 from tcjax.decoding.candidates import candidate_lengths, candidates
+from tcjax.decoding.lattice import Lattice
 from tcjax.decoding.order import posteriors
 from tcjax.decoding.overlap import ranked_spans
-from tcjax.decoding.scores import RowGains, SpanTable
+from tcjax.decoding.scores import RowGains, SpanList, SpanTable
 from tcjax.decoding.steps import listed_presence, ordered_spans, spans_by_gains
 
 
@@ -23,6 +26,19 @@ def test_every_span_has_a_close_candidate():
     assert lengths[: len(candidate_lengths(70))].tolist() == candidate_lengths(70).tolist()
 
 
+def test_a_lattice_has_every_span_between_cuts_and_stands_for_all_the_rest():
+    changes = np.random.default_rng(0).random(1001)
+    changes[cuts := [137, 411, 903]] = 9
+    lattice = Lattice(changes)
+    spans = set(zip(lattice.starts.tolist(), lattice.ends.tolist(), strict=True))
+    assert set(itertools.combinations([0, *cuts, 1000], 2)) <= spans
+    assert len(spans) < 25 * 1000
+    assert np.exp(lattice.log_counts(np.zeros(1001))).sum() == pytest.approx(1000**2 / 2, rel=0.25)
+    np.testing.assert_array_equal(
+        lattice.sums(np.ones(1000), 3), (lattice.ends + 3).clip(max=1000) - (lattice.starts - 3).clip(0)
+    )
+
+
 def test_agreeing_spans_outvote_a_likelier_one():
     spans, scores = ranked_spans(table(64, {(50, 60): 0.4, (10, 20): 0.2, (11, 21): 0.2, (9, 19): 0.2}), 2)
     assert spans.tolist() == [[10, 20], [50, 60]]
@@ -36,7 +52,7 @@ def test_order_overrules_a_step_that_alone_would_go_elsewhere():
     assert (worth > 0.5).tolist() == [True, True, False]
 
 
-@pytest.mark.parametrize("form", [SpanTable, RowGains])
+@pytest.mark.parametrize("form", [SpanTable, RowGains, SpanList])
 @pytest.mark.parametrize("seed", range(3))
 def test_the_twin_agrees_with_the_operation(form, seed):
     rng, lengths = np.random.default_rng(seed), candidate_lengths(12)
@@ -48,7 +64,12 @@ def test_the_twin_agrees_with_the_operation(form, seed):
         lambda cost, skip: soft_dtw_spans(cost, lengths, skip=skip, gap=gap), (0, 1)
     )(-tables, skip)
 
-    found = list(posteriors(lambda step: form((tables if form is SpanTable else gains)[step]), skip, gap))
+    def scores(step):
+        if form is SpanList:
+            return SpanList(starts[ends <= 12], ends[ends <= 12], tables[step][ends <= 12], 12)
+        return form((tables if form is SpanTable else gains)[step])
+
+    found = list(posteriors(scores, skip, gap))
     holds = (starts[..., None] <= np.arange(12)) & (np.arange(12) < ends[..., None])
     np.testing.assert_allclose([step.kept for step in found], 1 - of_skips, atol=1e-4)
     np.testing.assert_allclose([step.coverage for step in found], np.tensordot(of_spans, holds), atol=1e-4)

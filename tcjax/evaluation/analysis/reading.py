@@ -11,13 +11,13 @@ import numpy as np
 from jaxtyping import Float
 
 from tcjax.data.annotations import Query
+from tcjax.decoding.curves import curve_moments
 from tcjax.errors import InputError
 from tcjax.evaluation import asking
 from tcjax.evaluation.analysis import measures
 from tcjax.evaluation.analysis.sources import checked_attention
 from tcjax.io import fields, files
 from tcjax.timeline import Attention, Grounding, Moment, Question, Verdict, Video
-from tcjax.timeline.curves import curve_moments
 
 EMPTY_QUERIES = (
     "something",

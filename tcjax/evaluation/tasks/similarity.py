@@ -10,12 +10,13 @@ import numpy as np
 from jaxtyping import Float
 
 from tcjax.data.annotations import Annotations, Query
+from tcjax.decoding.curves import curve_moments
 from tcjax.errors import InputError
 from tcjax.evaluation import asking
 from tcjax.evaluation.tasks import choice
 from tcjax.io import fields
 from tcjax.timeline import Grounding, Model, Span, Video
-from tcjax.timeline.curves import curve_moments, span_mean
+from tcjax.timeline.curves import span_mean
 
 Curves = Float[np.ndarray, "sentences rows"]
 

@@ -11,12 +11,13 @@ import numpy as np
 from jaxtyping import Float
 
 from tcjax.data.grounding.example import Encoder
+from tcjax.decoding.curves import curve_moments
 from tcjax.models.answering import checked_rows, sigmoid, verdicts
 from tcjax.models.compiling import jit_model
 from tcjax.models.dual_encoder.model import DualEncoder, sentence_vectors
 from tcjax.models.dual_encoder.warping import Curves, step_edges
 from tcjax.timeline import Grounding, Moment, Question, Span, Verdict, Video
-from tcjax.timeline.curves import curve_moments, means_between, span_mean
+from tcjax.timeline.curves import means_between, span_mean
 
 _MOMENTS = 10
 _VECTORS_PER_CALL = 256

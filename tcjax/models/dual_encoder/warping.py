@@ -10,8 +10,9 @@ import numpy as np
 from jaxtyping import Float
 
 from tcjax import ops
+from tcjax.decoding.seconds import to_seconds
 from tcjax.timeline import Video
-from tcjax.timeline.curves import in_segments, to_seconds
+from tcjax.timeline.curves import in_segments
 
 GAMMA = 0.5  # as in training
 _SEGMENTS, _SENTENCES = 64, 32  # sizes are multiples of these, so that compilations are few

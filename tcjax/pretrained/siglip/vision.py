@@ -18,7 +18,8 @@ class _Part(nn.Module):
 
     @nn.nowrap
     def dense(self, name: str, x: Float[Array, "*rows inputs"], width: int) -> Float[Array, "*rows width"]:
-        if "levels" in (params := self.get_variable("params", name, {})):
+        params: dict[str, Array] = self.get_variable("params", name, {})
+        if "levels" in params:
             return int8.dense(params, x)
         return nn.Dense(width, dtype=self.dtype, name=name)(x)
 

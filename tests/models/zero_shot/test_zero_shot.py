@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import tcjax
+from tcjax.models.zero_shot.frames import Frames
 from tcjax.pretrained.siglip_encoder import SiglipEncoder
 from tcjax.timeline import EventQuestion, Model, OrderQuestion, Span, SubQuestion, Video, iou
 from tcjax.timeline.occurrences import occurrences
@@ -38,12 +39,35 @@ def test_a_brief_event_in_a_long_video(model, before, after):
         assert spans(ask(long, ["blue", "red"])) == [None, (before, before + 10)]
 
 
-@pytest.mark.parametrize(("duration", "covered"), [(0.4, 0.5), (3.1, 3.5), (3000, 3000)])
+@pytest.mark.parametrize(("duration", "covered"), [(0.4, 0.5), (3.1, 3.5), (12, 12), (40, 40), (3000, 3000)])
 def test_an_event_that_fills_the_video(model, duration, covered):
     whole = video(("red", covered), duration=duration)
     for ask in (model.ground, model.align):
         assert spans(ask(whole, ["red", "blue"])) == [(0, duration), None]
     assert model.verify(whole, [EventQuestion("red", Span(0, duration))])[0].yes
+
+
+def test_a_looped_clip_is_one_occurrence(model):
+    rng = np.random.default_rng(0)
+    loop = colour_rows(("red", 6)) + np.pad(rng.normal(0, 0.1, (12, 10)).cumsum(0), [(0, 0), (5, 1)])
+    for times in (3, 35):
+        [red] = model.ground(Video("loop", 6 * times, np.tile(loop, (times, 1))), ["red"])
+        assert [moment.span for moment in occurrences(red)] == [(0, 6 * times)]
+
+
+def test_the_same_glimpse_counts_for_less_in_a_longer_video(model):
+    chances = [
+        model.ground(video(("red", 2), ("grey", rest)), ["red"])[0].probability for rest in (8, 300, 3000)
+    ]
+    assert chances[0] > chances[1] > chances[2] > 0.5
+
+
+def test_no_term_prefers_early_to_late():
+    rows = np.random.default_rng(0).normal(size=(14, 16)).cumsum(0)
+    ahead, back = (Frames(own, 1.0) for own in (rows, rows[::-1]))
+    scores = [frames.scores(12 * frames.rows[:, 0]) for frames in (ahead, back)]
+    mirrored = np.lexsort((14 - back.lattice.starts, 14 - back.lattice.ends))
+    np.testing.assert_allclose(scores[0], scores[1][mirrored], atol=1e-6)
 
 
 def test_an_event_within_a_scene_that_hardly_changes(model):
@@ -66,7 +90,7 @@ def faint(seconds, start, end):
 def test_a_faint_event_in_one_scene_is_found_whichever_way_time_runs(model, seconds, start, end):
     rows = faint(seconds, start, end)
     for features, truth in ((rows, (start, end)), (rows[::-1], (seconds - end, seconds - start))):
-        assert iou(*spans(model.ground(Video("room", seconds, features), ["red"])), truth) > 0.6
+        assert iou(model.ground(Video("room", seconds, features), ["red"])[0].moments[0].span, truth) > 0.6
 
 
 def test_a_span_stops_at_a_cut(model):

@@ -1,0 +1,93 @@
+"""From a sentence's evidence to every occurrence of it, and from a list's to its steps. Time is in rows."""
+
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from tcjax.decoding.lattice import Terms, weighted
+from tcjax.decoding.overlap import expected_utility
+from tcjax.decoding.scores import SpanList
+from tcjax.decoding.steps import LISTED, Spans, ordered_spans, rows_of
+
+Curve = Float[np.ndarray, " rows"]
+
+_MOMENTS = 10
+_PATIENCE = 3  # unlikely spans in a row, after which no further occurrence is looked for
+_FLATTENING, _FLAT_SHARE = 0.25, 0.2
+_REMEMBERED = 32  # steps whose scores are kept for the second pass
+
+
+class Evidence(NamedTuple):
+    """Where a sentence happens, and whether it does.
+
+    Attributes:
+        spans: The log-probability of each span, if it happens.
+        odds: For each row, the log-odds that it happens, were this row the best. The greatest counts.
+    """
+
+    spans: SpanList
+    odds: Curve
+
+
+def disjoint_spans(scores: SpanList) -> Iterator[slice]:
+    """Each has the highest expected overlap among the spans that those before it leave."""
+    anywhere = np.zeros(scores.rows + 1)
+    while len(scores.log_weights):
+        voters = scores.voters(anywhere, anywhere - scores.log_weights.max())
+        start, end = voters.spans[expected_utility(voters).argmax()].tolist()
+        yield slice(start, end)
+        scores = scores.only((scores.ends <= start) | (scores.starts >= end))
+
+
+def recurrence_terms(odds: Curve, span: slice, earlier: Sequence[slice]) -> Terms:
+    """What makes a further span an occurrence: it is as likely as the best, and the event stops between."""
+    peak = odds[span].max()
+    before = max((other.stop for other in earlier if other.stop <= span.start), default=None)
+    after = min((other.start for other in earlier if other.start >= span.stop), default=None)
+    gaps = [odds[before : span.start]] * (before is not None) + [odds[span.stop : after]] * (
+        after is not None
+    )
+    dip = peak - max(gap.min(initial=peak) for gap in gaps)
+    return {"constant": 1.0, "presence": peak, "shortfall": odds.max() - peak, "dip": np.log(0.25 + dip)}
+
+
+def ranked_occurrences(
+    evidence: Evidence, weights: Mapping[str, float]
+) -> tuple[Spans, Float[np.ndarray, " n"]]:
+    """Disjoint spans with their log-odds, best first: all that are likely, and others up to ten."""
+    spans = disjoint_spans(evidence.spans)
+    found, odds = [next(spans)], [evidence.odds.max()]
+    likely = found.copy()
+    for span in spans:
+        again = weighted(weights, recurrence_terms(evidence.odds, span, likely))
+        found.append(span)
+        odds.append(min(again, evidence.odds[span].max()))
+        likely += [span] * (odds[-1] > 0).item()
+        if len(found) >= _MOMENTS and max(odds[-_PATIENCE:]) <= 0:
+            break
+    order = np.argsort(np.negative(odds), kind="stable")[: max(_MOMENTS, len(likely))]
+    return np.array([(span.start, span.stop) for span in found])[order], np.array(odds)[order]
+
+
+def placed_steps(
+    spans: Callable[[int], SpanList], odds: Float[np.ndarray, "steps rows"]
+) -> tuple[Spans, Float[np.ndarray, " steps"]]:
+    """A span for each step, in order, and the log-odds that it happens there. `spans` are as in `Evidence`.
+
+    Of n steps that fall anywhere, one arrangement in n! is in order, so each that is kept earns log(n / e).
+    """
+    skip = odds.max(1) + np.log(LISTED / (1 - LISTED)) + max(np.log(len(odds)) - 1, 0)
+    tempered = functools.lru_cache(_REMEMBERED)(lambda step: _tempered(spans(step)))
+    found, _ = ordered_spans(tempered, skip.astype(np.float64))
+    within = [own[rows].max(initial=-np.inf) for own, rows in zip(odds, rows_of(found), strict=True)]
+    return found, np.array(within, np.float64)
+
+
+def _tempered(spans: SpanList) -> SpanList:
+    """Mixed with a flatter form of themselves, so that steps can share a scene that each would fill alone."""
+    flat = spans.log_weights * _FLATTENING
+    flat += np.log(_FLAT_SHARE / np.exp(flat).sum())
+    return spans._replace(log_weights=np.logaddexp(spans.log_weights + np.log1p(-_FLAT_SHARE), flat))
