@@ -82,7 +82,7 @@ def span_choices(recipes: Sequence[Recipe]) -> Iterator[Choice]:
         seconds = ROW_SECONDS * np.column_stack([spans.starts, spans.ends])
         for step, truth in zip(steps, truths, strict=True):
             terms = {**length_terms(spans, ROW_SECONDS), **said.sentence_terms(step, spans, ROW_SECONDS)}
-            yield Choice(terms, spans.log_counts(np.zeros(spans.rows + 1)), int(iou(seconds, truth).argmax()))
+            yield Choice(terms, spans.log_counts(), int(iou(seconds, truth).argmax()))
 
 
 def asked(recipes: Sequence[Recipe], others: Sequence[Recipe]) -> Iterator[tuple[Recipe, str, bool]]:

@@ -41,10 +41,10 @@ class Answer(NamedTuple):
     reading: str | None = None
 
 
-def open_speech(video: Video, subtitles: Path | None = None) -> Speech | None:
+def open_speech(video: Video, subtitles: str | Path | None = None) -> Speech | None:
     """From the file that is named, or else from what the video has. Only a named file must be readable."""
     if subtitles:
-        return Speech(read_cues(subtitles, may_be_damaged=True), video.duration, subtitles)
+        return Speech(read_cues(subtitles, may_be_damaged=True), video.duration, Path(subtitles))
     if video.path is None:
         return None
     from tcjax.media.subtitles import find_cues

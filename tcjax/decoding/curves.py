@@ -24,4 +24,4 @@ def curve_moments(curve: Curve, video: Video, level: float = 0.5) -> Iterator[Mo
     if (best := (areas := spans.sums(gains)).max()) > 0:
         for span in disjoint_spans(spans.distribution(_SHARPNESS * areas / best).only(areas > 0)):
             start, end = to_seconds([span.start, span.stop], video, len(gains)).tolist()
-            yield Moment(start, end, round(float(gains[span].sum() / best), 9))
+            yield Moment(start, end, round(float(gains[span].sum() / best), 6))

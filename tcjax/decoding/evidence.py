@@ -34,9 +34,8 @@ class Evidence(NamedTuple):
 
 def disjoint_spans(scores: SpanList) -> Iterator[slice]:
     """Each has the highest expected overlap among the spans that those before it leave."""
-    anywhere = np.zeros(scores.rows + 1)
     while len(scores.log_weights):
-        voters = scores.voters(anywhere, anywhere - scores.log_weights.max())
+        voters = scores.likeliest()
         start, end = voters.spans[expected_utility(voters).argmax()].tolist()
         yield slice(start, end)
         scores = scores.only((scores.ends <= start) | (scores.starts >= end))

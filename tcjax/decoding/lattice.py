@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
 from tcjax.decoding.scores import Edges, SpanList
 
@@ -42,12 +42,12 @@ class Lattice:
         keys, firsts = np.unique(np.concatenate([keys for keys, _ in found]), return_index=True)
         self.levels = np.concatenate([np.full(len(keys), level) for keys, level in found])[firsts]
         self.starts, self.ends = np.divmod(keys, self.rows + 1)
-        self.lengths: Int[np.ndarray, " spans"] = self.ends - self.starts
+        self.lengths: PerSpan = (self.ends - self.starts).astype(np.float32)
 
     def sums(self, curve: Float[np.ndarray, " rows"], margin: int = 0) -> PerSpan:
         """Within each span, and `margin` rows on either side."""
         running = np.pad(np.append(0, np.cumsum(curve, dtype=np.float64)), margin, "edge")
-        return running[2 * margin :][self.ends] - running[self.starts]
+        return (running[2 * margin :][self.ends] - running[self.starts]).astype(np.float32)
 
     def means(self, curve: Float[np.ndarray, " rows"]) -> PerSpan:
         return self.sums(curve) / self.lengths
@@ -55,10 +55,10 @@ class Lattice:
     def at_ends(self, values: Edges) -> PerSpan:
         return values[self.starts] + values[self.ends]
 
-    def log_counts(self, exact: Edges) -> PerSpan:
+    def log_counts(self, exact: Edges | None = None) -> PerSpan:
         """Of the spans that each stands for. An edge that is `exact`, as a cut is, stands for itself."""
-        return np.log(2) * self.levels * self.at_ends(1 - exact)
+        return np.log(2) * self.levels * (2 if exact is None else self.at_ends(1 - exact))
 
     def distribution(self, scores: PerSpan) -> SpanList:
-        scores = scores - scores.max()
+        scores = scores.astype(np.float64) - scores.max()
         return SpanList(self.starts, self.ends, scores - np.log(np.exp(scores).sum()), self.rows)

@@ -90,11 +90,18 @@ class SpanList(NamedTuple):
         return self._by_edge(self.ends, self.log_weights + before[self.starts])
 
     def voters(self, before: Edges, after: Edges) -> Voters:
-        top = _top(weights := before[self.starts] + self.log_weights + after[self.ends], _VOTERS)
-        return Voters(np.column_stack([self.starts[top], self.ends[top]]), weights[top])
+        return self._voters(before[self.starts] + self.log_weights + after[self.ends])
+
+    def likeliest(self) -> Voters:
+        """With weights against the best."""
+        return self._voters(self.log_weights - self.log_weights.max())
 
     def only(self, kept: Bool[np.ndarray, " spans"]) -> "SpanList":
         return SpanList(self.starts[kept], self.ends[kept], self.log_weights[kept], self.rows)
+
+    def _voters(self, weights: Float[np.ndarray, " spans"]) -> Voters:
+        top = _top(weights, _VOTERS)
+        return Voters(np.column_stack([self.starts[top], self.ends[top]]), weights[top])
 
     def _by_edge(self, edges: Int[np.ndarray, " spans"], weights: Float[np.ndarray, " spans"]) -> Edges:
         np.maximum.at(top := np.full(self.rows + 1, -1e300), edges, weights)

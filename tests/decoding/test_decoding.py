@@ -33,7 +33,7 @@ def test_a_lattice_has_every_span_between_cuts_and_stands_for_all_the_rest():
     spans = set(zip(lattice.starts.tolist(), lattice.ends.tolist(), strict=True))
     assert set(itertools.combinations([0, *cuts, 1000], 2)) <= spans
     assert len(spans) < 25 * 1000
-    assert np.exp(lattice.log_counts(np.zeros(1001))).sum() == pytest.approx(1000**2 / 2, rel=0.25)
+    assert np.exp(lattice.log_counts()).sum() == pytest.approx(1000**2 / 2, rel=0.25)
     np.testing.assert_array_equal(
         lattice.sums(np.ones(1000), 3), (lattice.ends + 3).clip(max=1000) - (lattice.starts - 3).clip(0)
     )

@@ -19,7 +19,7 @@ _USUAL_SECONDS, _LEAST_SECONDS = 7.0, 1.0  # of an event within a scene
 _CONTEXT_SECONDS, _NEAR_SECONDS = 25.0, 3.0  # on each side of a row, or of an edge
 _STEEP = 4.0, 8.0  # logits from one row to the next
 _SKETCH_WIDTH = 64
-_SPANS_AT_ONCE = 1 << 14
+_SPANS_AT_ONCE = 1 << 11
 
 
 def presence_terms(logits: Any, seconds: float) -> Terms:
@@ -112,7 +112,7 @@ class Frames:
         rise = np.pad(np.diff(logits), 1)
         up, down = (np.interp(way * rise, _STEEP, [0, 1]) for way in (1, -1))
         closed = np.maximum(self.bounds, up)[spans.starts] * np.maximum(self.bounds, down)[spans.ends]
-        long_scene = closed * size**4 / (size**4 + 2**4)
+        long_scene = closed * (1 + np.tanh(2 * (log_size - np.log(2)))) / 2
 
         shown = np.minimum((logits - 0.6 * smooth.max()) / 2, presence(logits, self.seconds))
         in_video = (logits - logits.mean()) / np.hypot(logits.std(), 0.5)
@@ -178,22 +178,24 @@ class Frames:
         same = 0.001 + 0.2 * self._around(self._motion, _NEAR_SECONDS)
         returns, returned = np.zeros((2, count), bool)
         for lag in range(min(near, count // 2) or 1, min(far + 1, count)):
-            equal = np.square(sketch[lag:] - sketch[:-lag]).sum(1) / 2 < np.minimum(same[lag:], same[:-lag])
+            step = sketch[lag:] - sketch[:-lag]
+            equal = np.vecdot(step, step) / 2 < np.minimum(same[lag:], same[:-lag])
             returns[:-lag] |= equal
             returned[lag:] |= equal
         return np.pad(np.maximum(self._around(returns, 1.0)[:-1], self._around(returned, 1.0)[1:]) ** 2, 1)
 
     def _coherence(self) -> PerSpan:
         """The mean cosine between two frames of a span."""
-        sketch = self._sketch
-        spans, running = (
-            self.lattice,
-            np.cumulative_sum(sketch, axis=0, dtype=np.float64, include_initial=True),
+        spans, centred = self.lattice, self._sketch - self._sketch.mean(0)
+        running = np.cumulative_sum(centred, axis=0, dtype=np.float64, include_initial=True).astype(
+            np.float32
         )
-        parts = np.array_split(np.arange(len(spans.starts)), 1 + len(spans.starts) // _SPANS_AT_ONCE)
-        totals = (running[spans.ends[part]] - running[spans.starts[part]] for part in parts)
+        parts = (
+            slice(first, first + _SPANS_AT_ONCE) for first in range(0, len(spans.starts), _SPANS_AT_ONCE)
+        )
+        totals = (running.take(spans.ends[part], 0) - running.take(spans.starts[part], 0) for part in parts)
         squares = np.concatenate([np.vecdot(total, total) for total in totals]) / spans.lengths**2
-        return 1 - (spans.means(np.vecdot(sketch, sketch)) - squares)
+        return 1 - (spans.means(np.vecdot(centred, centred)) - squares)
 
 
 @functools.cache

@@ -141,9 +141,7 @@ class Speech:
 
     def scores(self, sentence: str, spans: Lattice, row_seconds: float) -> tuple[PerSpan, PerSpan]:
         """Two parts of the log-probability of each span: a prior on its length, and what is said in it."""
-        prior = spans.log_counts(np.zeros(spans.rows + 1)) + weighted(
-            weights.SPEECH, length_terms(spans, row_seconds)
-        )
+        prior = weighted(weights.SPEECH, length_terms(spans, row_seconds)) + spans.log_counts()
         return prior, weighted(weights.SPEECH, self.sentence_terms(sentence, spans, row_seconds))
 
     def sentence_terms(self, sentence: str, spans: Lattice, row_seconds: float) -> Terms:
