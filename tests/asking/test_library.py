@@ -1,3 +1,5 @@
+import errno
+import os
 from pathlib import Path
 
 import numpy as np
@@ -83,3 +85,24 @@ def test_sparse_rows_keep_the_cuts_and_skip_still_frames(colours, monkeypatch, s
     video = video_features(write_colours(Path("v.mp4"), *stretches, fps=2), SiglipEncoder(colours), stride=4)
     np.testing.assert_array_equal(video.features, colour_rows(*stretches))
     assert len(encoded) == 3
+
+
+def test_a_locked_folder_costs_only_itself_and_a_full_disk_is_one_message(colours, monkeypatch, caplog):  # noqa: F811
+    for name in ("all/a", "all/locked/b"):
+        write_track(Path(f"{name}.safetensors"), Track("", colour_rows(("red", 4)), None, 0.5))
+
+    def refusing(path, scandir=os.scandir):
+        if str(path).endswith("locked"):
+            raise PermissionError(errno.EACCES, "Permission denied", str(path))
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", refusing)
+    searched = library.Library(Path("all"), tcjax.load(colours))
+    assert [match.path.stem for match in searched.search(["red"], 5)] == ["a"]
+    assert "locked: Permission denied; this folder is left out" in caplog.text
+
+    searched._index._database.execute("PRAGMA max_page_count = 1")  # SQLite's own way to fill a disk
+    noise = np.random.default_rng(0).normal(size=(4000, 16)).astype(np.float32)
+    write_track(Path("all/c.safetensors"), Track("", noise, None, 0.5))
+    with pytest.raises(tcjax.InputError, match="the index cannot be written: database or disk is full"):
+        searched.refresh()

@@ -1,6 +1,7 @@
 """Files and models that could be scored wrongly without anyone noticing."""
 
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -235,3 +236,15 @@ def test_ego4d_is_scored_as_its_own_scorer_does():
         read_annotations(file("a.json", {"videos": [{"clips": [clip]}]})),
     )
     assert (scores["r1@0.5"], scores["miou"]) == (0, 50)
+
+
+def test_the_heading_says_when_a_run_is_scored_on_its_validation_data(lamp_run, lamp_data, capsys):
+    assert main(["eval", "--run", str(lamp_run), "--annotations", str(lamp_data / "val.json")]) == 0
+    assert "val.json, its validation data" in capsys.readouterr().out
+
+
+def test_a_page_has_the_better_system_in_bold():
+    header = f"{LABELS},pred_start,pred_end"
+    ours, theirs = (file(f"{end}.csv", header, f"a,0,10,x y,0,{end}") for end in (2, 10))
+    assert main(["eval", "--predictions", ours, "--compare", theirs, "--html", "page.html"]) == 0
+    assert set(re.findall('class="number best">(.*?)<', Path("page.html").read_text())) == {"100.00"}

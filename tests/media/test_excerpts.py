@@ -1,3 +1,5 @@
+from fractions import Fraction
+
 import av
 import numpy as np
 import pytest
@@ -47,3 +49,28 @@ def test_a_clip_keeps_every_track_unclipped_and_a_still_picture_lasts_as_long_as
         spectrum = np.abs(np.fft.rfft(sound))
         assert (2 * np.flatnonzero(spectrum > spectrum.max() / 2)).tolist() == tones
         assert 0.5 < np.abs(sound).max() < 1
+
+
+def test_sound_that_changes_its_layout_midway_is_kept(tmp_path):
+    with av.open(str(tmp_path / "a.ts"), "w") as out:
+        video, sound = (
+            out.add_stream("libx264", 10, width=32, height=32),
+            out.add_stream("ac3", 48_000, bit_rate=192_000),
+        )
+        for _ in range(40):
+            out.mux(video.encode(av.VideoFrame(32, 32)))
+        out.mux(video.encode())
+        for start, layout, hertz in ((0, "stereo", 400), (2 * 48_000, "5.1(side)", 800)):
+            encoder = av.CodecContext.create("ac3", "w")
+            encoder.bit_rate, encoder.time_base = 384_000, Fraction(1, 48_000)
+            encoder.sample_rate, encoder.layout, encoder.format = 48_000, layout, "fltp"
+            tone = 0.3 * np.sin(2 * np.pi * hertz * np.arange(2 * 48_000) / 48_000, dtype=np.float32)
+            frame = av.AudioFrame.from_ndarray(np.tile(tone, (encoder.layout.nb_channels, 1)), "fltp", layout)
+            frame.sample_rate, frame.pts = 48_000, start
+            for packet in (*encoder.encode(frame), *encoder.encode()):
+                packet.stream = sound
+                out.mux(packet)
+    write_excerpt(tmp_path / "a.ts", Span(1, 3), tmp_path / "b.mp4")
+    with av.open(str(tmp_path / "b.mp4")) as clip:
+        heard = np.hstack([frame.to_ndarray()[0] for frame in clip.decode(audio=0)])
+    assert [np.abs(np.fft.rfft(heard[at : at + 12000])).argmax() * 4 for at in (12000, 66000)] == [400, 800]

@@ -9,7 +9,12 @@ from huggingface_hub import constants, hf_api
 from tcjax.errors import InputError
 from tcjax.loading import load
 
-ANSWERS = {"gated": (401, "GatedRepo"), "absent": (401, "RepoNotFound"), "busy": (429, "")}
+ANSWERS = {
+    "gated": (401, "GatedRepo"),
+    "absent": (401, "RepoNotFound"),
+    "busy": (429, ""),
+    "barred": (403, ""),
+}
 
 
 class Handler(http.server.BaseHTTPRequestHandler):
@@ -51,6 +56,7 @@ def hub(monkeypatch, tmp_path):
     [
         ("lab/gated", "the model is gated"),
         ("rnus/absent", "no such folder, nor a model .* no model of that name"),
+        ("lab/barred", "forbidden .status 403.; check what"),
         ("lab/busy", "limits the rate"),
     ],
 )

@@ -58,6 +58,17 @@ def test_many_sentences_are_compiled_to_the_same_vectors(tiny_siglip):
     )
 
 
+def test_only_the_first_siglips_tokenizer_drops_punctuation(folder):
+    def lengths():
+        return list(map(len, SiglipEncoder(folder).tokenize(["a a", "a, a"])))
+
+    plain, dropped = lengths()
+    (folder / "tokenizer_config.json").write_text(
+        '{"tokenizer_class": "Siglip2Tokenizer", "pad_token": "</s>"}'
+    )
+    assert plain == dropped < lengths()[1]
+
+
 def test_a_long_sentence_is_refused_and_not_cut(tiny_siglip):
     encoder = SiglipEncoder(tiny_siglip)
     assert len(encoder.tokenize(["a, " * 63])[0]) == 64

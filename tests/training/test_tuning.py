@@ -180,6 +180,15 @@ def test_ask_refuses_what_it_cannot_answer(tiny_qwen, tiny_siglip, screens, caps
         assert message in capsys.readouterr().err
 
 
+def test_a_run_that_pools_tokens_is_not_exported(tuned_run, tmp_path, capsys):
+    run = shutil.copytree(tuned_run, tmp_path / "run")
+    description = json.loads((run / "run.json").read_text())
+    description["recipe"]["video"]["pool"] = 2
+    (run / "run.json").write_text(json.dumps(description))
+    assert main(["export", "--run", str(run), "--out", str(tmp_path / "peft")]) == 2
+    assert "pools tokens" in capsys.readouterr().err
+
+
 def test_export_writes_pefts_files_and_overwrites_nothing(tuned_run, tmp_path, capsys):
     command = ["export", "--run", str(tuned_run), "--out", str(tmp_path / "peft")]
     assert main(command) == 0
