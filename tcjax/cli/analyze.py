@@ -49,11 +49,13 @@ def main(argv: Sequence[str] | None = None) -> None:
         labels, seen = (
             (answers.annotations, answers.trained_on) if answers else (benchmark.labels(), frozenset())
         )
-        analysis = study(labels, trained_on=seen).of_files(options.attention, answers, arguments.track)
+        analysis = study(annotations=labels, trained_on=seen).of_files(
+            options.attention, answers, arguments.track
+        )
     else:
         evaluation = benchmark.evaluation(model := manner.load_model(options))
         labels, name = evaluation.annotations, Path(model.name).name if options.model else model.name
-        planned = study(labels, trained_on=model.trained_on)
+        planned = study(annotations=labels, trained_on=model.trained_on)
         analysis = planned.of_model(model.model, evaluation, arguments.track, options.save_heads)
     try:
         write_analysis(

@@ -29,7 +29,7 @@ from tcjax.timeline import EventQuestion, Grounding, Model, Moment, Question, Ve
 
 
 def as_model(model: Any) -> Model:
-    """From a function to text, or an object. That needs `verify` only if it is going to be asked yes/no questions."""
+    """From a function to text, or from an object, which needs `verify` only for yes/no questions."""
     if hasattr(model, "ground"):
         return model
     if not callable(model):

@@ -108,7 +108,8 @@ class Layout:
         own = self._processor.video_processor
         most = max_frames or getattr(own, "num_frames", None) or _FRAMES
         at_its_rate = max(
-            round(metadata.duration * (getattr(own, "fps", None) or _FPS)), getattr(own, "min_frames", 1)
+            round(metadata.duration * (getattr(own, "fps", None) or _FPS)),
+            getattr(own, "min_frames", None) or 1,
         )
         count = min(at_its_rate, most, metadata.total_num_frames)
         chosen = np.asarray(own.sample_frames(metadata, num_frames=count - count % self._together or count))

@@ -18,7 +18,7 @@ from tcjax.models.video_llm.context import TOGETHER, Cache, Context, Redirection
 from tcjax.pretrained.decoder.model import Decoder, Heads
 
 _NO_TOKEN = -1
-_USUAL_TOKENS = 256
+_USUAL_TOKENS = 64
 _FEW = 4  # a batch has this size or the full one
 
 

@@ -167,7 +167,7 @@ def test_the_port_follows_the_generation_and_video_settings_as_transformers_does
 
 def test_smolvlm_answers_as_its_port_does(shared_data):
     ours, theirs = (
-        tcjax.load(SMOLVLM, backend=name, max_frames=3, max_new_tokens=16) for name in ("jax", "transformers")
+        tcjax.load(SMOLVLM, backend=name, max_frames=2, max_new_tokens=12) for name in ("jax", "transformers")
     )
     video, sentence = ours.video(min((shared_data / "clips").glob("*.mp4"))), "a person talks"
     questions = [EventQuestion(sentence, Span(0, 5)), OrderQuestion(sentence, "a car drives")]

@@ -8,6 +8,7 @@ import pytest
 
 from tcjax.errors import InputError
 from tcjax.evaluation.analysis import measures
+from tcjax.loading import load
 from tcjax.models.video_llm import attention, context, decoding, load_video_llm
 from tcjax.models.video_llm.routing import span_penalties
 from tcjax.pretrained.decoder.model import Decoder
@@ -139,6 +140,29 @@ def test_an_answer_ends_at_the_context_limit_and_says_so(model, tiny_qwen, video
     (folder / "config.json").write_text(json.dumps(config))
     load_video_llm(folder).ask(video, ["Why?"])
     assert "The answer to 'Why?' was cut off at the token limit" in caplog.text
+
+
+def test_a_checkpoints_own_settings_decide_the_frames_and_where_an_answer_ends(
+    model, tiny_qwen, video, tmp_path
+):
+    folder = shutil.copytree(tiny_qwen, tmp_path / "own")
+    [reply] = model.replies(video, ["When?"], 6)
+    (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": [2, reply.ids[0]]}))
+    [stopped] = (own := load_video_llm(folder)).replies(video, ["When?"], 6)
+    assert (stopped.ids, stopped.finished, own.max_new_tokens) == (reply.ids[:1], True, 1024)
+    assert model.replace(max_new_tokens=6).ground(video, ["it"])[0].text.startswith("[cut off]")
+
+    (folder / "video_preprocessor_config.json").write_text(json.dumps({"fps": 1, "max_pixels": 6 * 784}))
+    view = load_video_llm(folder).video_tokens.view(video)
+    assert (view.times.size, view.grid) == (6, (1, 3))
+
+
+def test_a_checkpoint_with_its_own_processor_is_not_prompted_as_a_plain_one(tiny_qwen, tmp_path, monkeypatch):
+    folder = shutil.copytree(tiny_qwen, tmp_path / "own")
+    (folder / "processor_config.json").write_text('{"auto_map": {"AutoProcessor": "own.Processor"}}')
+    monkeypatch.setattr("tcjax.loading._EXTRA", ["absent_package"])
+    with pytest.raises(InputError, match=r"own code \('own.Processor'\).* 'tcjax\[transformers\]'"):
+        load(folder)
 
 
 def test_bfloat16_stays_close_to_float32(model, tiny_qwen, video):
