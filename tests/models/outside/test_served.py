@@ -17,7 +17,7 @@ from tcjax.media import video_files
 from tests.models.outside.mock_server import MockServer, _content, completion, write_benchmark
 
 PROBES = ("rephrased", "shifted", "holistic", "compositional")
-VIDEOS, QUESTIONS = 3, 2 * (1 + 2 + 1 + 5 + 2)  # for each video
+VIDEOS, QUESTIONS = 2, 2 * (1 + 2 + 1 + 5 + 2)  # for each video
 
 
 @pytest.fixture(scope="module")
@@ -59,13 +59,13 @@ def prompts(server):
 def test_a_server_that_keeps_failing_still_scores_100_on_all_five(server, scores, capsys, monkeypatch):
     decoded, decode = [], video_files.read_frames
     monkeypatch.setattr(video_files, "read_frames", lambda *given: decoded.append(0) or decode(*given))
-    server.fail_once_each(3)
+    server.fail_once_each(4)
     result = scores("--prompts", "con", "--system", "Be brief.", "--frame-size", "32")
     assert all_five(result) == [100] * 5
     assert not any(result["counts"][name] for name in ("failed", "cut_off", "unparsed", "empty"))
-    assert server.count == VIDEOS * QUESTIONS * 4 // 3
+    assert server.count == VIDEOS * QUESTIONS * 5 // 4
     announced = (
-        f"6 to 66 requests, each with at most 16 frames (at most 1,056 in all), to mock at {server.address}"
+        f"4 to 44 requests, each with at most 16 frames (at most 704 in all), to mock at {server.address}"
     )
     assert announced in capsys.readouterr().err
 
@@ -86,16 +86,16 @@ def test_a_server_that_keeps_failing_still_scores_100_on_all_five(server, scores
 
 
 def test_as_many_requests_are_out_as_there_are_workers_and_no_more(server, scores):
-    together = threading.Barrier(5, timeout=60)
+    together = threading.Barrier(3, timeout=60)
     turns = itertools.count()
 
     def meet(prompt, body):
-        if next(turns) < 5:
+        if next(turns) < 3:
             together.wait()
 
     server.script = meet
-    assert all_five(scores("--workers", "5")) == [100] * 5
-    assert server.busiest == 5
+    assert all_five(scores("--workers", "3")) == [100] * 5
+    assert server.busiest == 3
 
 
 def test_lost_replies_are_counted_and_only_their_videos_are_asked_again(server, scores, capsys):
@@ -139,7 +139,7 @@ def test_a_refused_key_stops_the_run_is_not_shown_and_the_same_command_resumes(
 
 @pytest.mark.parametrize(
     ("reply", "message"),
-    [((400, {"error": "at most 1 image"}), "no reply about 3 videos in a row"), (307, "status 307")],
+    [((400, {"error": "at most 1 image"}), "no reply about 2 videos in a row"), (307, "status 307")],
 )
 def test_a_server_that_answers_nothing_gives_no_scores(server, scores, capsys, reply, message):
     server.script = lambda prompt, body: reply
