@@ -99,7 +99,12 @@ def with_tslearn(x: jax.Array, y: jax.Array) -> Contender | None:
 def peers() -> None:
     for shape in SHAPES:
         x, y = sequences(*shape)
-        contenders = {"tcjax": compiled(with_gradient(from_sequences, 2), x, y)}
+        contenders = {
+            f"tcjax, {name}": compiled(
+                with_gradient(functools.partial(from_sequences, implementation=name), 2), x, y
+            )
+            for name in ("cpp", "scan")
+        }
         for name, contender in {"pysdtw": with_pysdtw, "ott-jax": with_ott, "tslearn": with_tslearn}.items():
             if own := contender(x, y):
                 contenders[name] = own

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import pytest
 
 from tcjax import ops
-from tcjax.ops.dtw import cuda
+from tcjax.ops.dtw import kernels
 
 
 def shaped(*shape, dtype=jnp.float32):
@@ -67,7 +67,7 @@ def test_default_paths_lower_for_accelerators(platform):
 
 @pytest.mark.parametrize("band", [None, 16])
 def test_kernel_lowers_for_cuda_as_two_launches(band, monkeypatch):
-    monkeypatch.setattr(cuda, "_register", lambda: None)
+    monkeypatch.setattr(kernels, "_register", lambda _: None)
     gradient = jax.grad(lambda cost, n: ops.soft_dtw(cost, lengths=n, band=band, implementation="cuda").sum())
     traced = jax.jit(gradient).trace(shaped(64, 1500, 1300), shaped(64, 2, dtype=jnp.int32))
     program = traced.lower(lowering_platforms=("cuda",)).as_text()
@@ -87,9 +87,9 @@ def test_kernels_compile_for_an_h100_once(monkeypatch, tmp_path):
     registered, built = [], []
     monkeypatch.setattr(jax.ffi, "register_ffi_target", lambda name, *_, **__: registered.append(name))
     for _ in range(2):
-        cuda.load(["nvcc", "-arch=sm_90", "--compiler-options=-fPIC"], "CUDA", tmp_path)
+        kernels.load("cuda", ["nvcc", "-arch=sm_90", "--compiler-options=-fPIC"], "CUDA", tmp_path)
         built.append([(file, file.stat().st_ino) for file in tmp_path.iterdir()])
-    assert registered == 2 * ["tcjax_dtw_forward", "tcjax_dtw_backward"]
+    assert registered == 2 * ["tcjax_dtw_forward_cuda", "tcjax_dtw_backward_cuda"]
     assert len(built[0]) == 1
     assert built[0] == built[1]
 

@@ -16,9 +16,10 @@ from jax.test_util import check_grads
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tcjax.ops import soft_dtw, soft_dtw_alignment
-from tcjax.ops.dtw import cuda, layout, scan
+from tcjax.ops.dtw import kernels, layout, scan
 
-both_implementations = pytest.mark.parametrize("implementation", ["scan", "cuda"], indirect=True)
+CPP = pytest.param("cpp", marks=pytest.mark.slow)
+each_implementation = pytest.mark.parametrize("implementation", ["scan", CPP, "cuda"], indirect=True)
 
 
 @pytest.fixture(scope="module")
@@ -37,9 +38,11 @@ def kernels_on_cpu(tmp_path_factory):
         f"-I{headers}",
         "-xc++",
     ]
-    cuda.load(compiler, "cpu", tmp_path_factory.mktemp("kernels"))
+    kernels.load("cuda", compiler, "cpu", tmp_path_factory.mktemp("kernels"))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(cuda, "_register", lambda: None)
+        patch.setattr(
+            kernels, "_register", lambda using, real=kernels._register: using == "cuda" or real(using)
+        )
         yield
 
 
@@ -111,7 +114,7 @@ class CheckValues(chex.TestCase):
         assert_allclose(alignment, [[1, 1 / 3], [1 / 3, 1]], rtol=1e-6)
 
 
-@both_implementations
+@each_implementation
 @given(st.integers(1, 5), st.integers(1, 6), st.floats(0.05, 10), st.integers(0, 2**32 - 1))
 def test_matches_the_sum_over_all_paths(implementation, n, m, gamma, seed):
     cost = np.random.default_rng(seed).normal(size=(n, m)).astype(np.float32)
@@ -153,7 +156,7 @@ def test_derivatives_match_finite_differences(rng):
         check_grads(function, (rng.random((2, 5, 4)), np.array(0.7)), order=2)
 
 
-@both_implementations
+@each_implementation
 def test_the_gradient_in_gamma_is_minus_the_entropy_however_small_gamma_is(rng, implementation):
     slope = jax.jit(jax.grad(lambda gamma, cost: soft_dtw(cost, gamma=gamma, implementation=implementation)))
     cost, gammas = 4 * rng.random((60, 20), np.float32), [1e-7, 1e-5, 1e-3, 0.1, 1.0]
@@ -185,7 +188,7 @@ def test_second_derivatives_ignore_padding_and_closed_cells(rng):
     assert np.isfinite(jax.grad(lambda gamma: soft_dtw(batch, gamma=gamma, lengths=lengths).sum())(1.0))
 
 
-@both_implementations
+@each_implementation
 def test_padding_with_nan_changes_nothing(rng, implementation):
     matrices = [rng.random(shape, np.float32) for shape in [(1, 1), (3, 2), (8, 5)]]
     batch, lengths = padded(matrices, (8, 5))
@@ -210,7 +213,7 @@ def test_chained_matrices_do_not_touch(rng):
     assert_allclose(gradients, alone[1], atol=1e-6)
 
 
-@both_implementations
+@each_implementation
 def test_infinite_costs_close_cells_and_nan_is_not_lost(implementation):
     cost = np.ones((3, 3, 3), np.float32)
     cost[0] = np.where(np.eye(3), 1, np.inf)
@@ -221,7 +224,7 @@ def test_infinite_costs_close_cells_and_nan_is_not_lost(implementation):
     assert_allclose(gradients, [np.eye(3), np.zeros((3, 3)), np.full((3, 3), np.nan)], atol=1e-6)
 
 
-@both_implementations
+@each_implementation
 @pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
 def test_extreme_scales_stay_finite_and_conserve_probability(rng, implementation, dtype):
     flat = np.full((40, 50), 1e4)  # every comparison is a tie, which rounding must not turn into extra mass
@@ -282,7 +285,7 @@ def test_band_cuts_scratch_memory_in_proportion(ragged):
     assert 2.5 * scratch(8) < scratch(32) < scratch(None) / 4
 
 
-@pytest.mark.parametrize("implementation", ["cuda"], indirect=True)
+@pytest.mark.parametrize("implementation", [CPP, "cuda"], indirect=True)
 def test_kernel_matches_the_scan_under_vmap_and_in_float64(rng, implementation):
     def function(cost, using):
         return soft_dtw(cost, gamma=0.5, lengths=(32, 45), implementation=using).sum()
@@ -366,3 +369,13 @@ def test_the_tables_of_an_accelerator_give_what_the_shared_one_does(rng, monkeyp
     shared = swept()
     monkeypatch.setattr(scan, "on_one_cpu", lambda _: False)
     assert_allclose(swept(), shared, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", [(1, 150, 200), (5, 70, 71), (37, 20, 9)])
+def test_the_cpp_kernel_matches_the_scan_over_several_strips_and_groups(rng, shape):
+    cost = rng.random(shape, np.float32)
+    lengths = np.vstack([shape[1:], rng.integers(1, shape[1:], (shape[0] - 1, 2))])
+    for function in (soft_dtw, soft_dtw_alignment):
+        found, expected = (function(cost, lengths=lengths, implementation=name) for name in ("cpp", "scan"))
+        assert_allclose(found, expected, rtol=1e-5, atol=1e-4)

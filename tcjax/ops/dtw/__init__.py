@@ -1,7 +1,7 @@
 """Soft dynamic time warping (Cuturi and Blondel, ICML 2017).
 
 From the outside in: `matrices` and `sequences` are the public functions; `partition` holds the derivative
-rules; `scan` sweeps the tables of anti-diagonals that `layout` makes, and `cuda` the matrices themselves.
+rules; `scan` sweeps the tables of anti-diagonals that `layout` makes, and `kernels` the matrices themselves.
 `spans` is the form with background, and stands alone.
 """
 

@@ -42,8 +42,8 @@ def soft_dtw(
         band: How many cells a path may stray from the straight line between the corners, measured along
             the shorter side. A path always exists, even at 0. It must be a Python integer.
         normalize: Divides each value by its rows + columns, so that long and short pairs compare.
-        implementation: "scan" runs anywhere; "cuda" is the kernel for NVIDIA GPUs, and needs nvcc. None
-            picks the fastest that is proven on the device, which today is always "scan".
+        implementation: "scan", the default, runs anywhere. The faster kernels are compiled on first use:
+            "cpp" for all of a CPU's cores, by c++, and "cuda" for NVIDIA GPUs, by nvcc.
 
     Returns:
         [...]. It is +∞, with zero gradient, where every path is closed.
@@ -136,7 +136,7 @@ def _evaluate(
     if band is not None and not (isinstance(band, numbers.Integral) and band >= 0):
         raise ValueError(f"band must be None or a static integer of at least 0, got {band}")
     if implementation not in (None, *get_args(Implementation)):
-        raise ValueError(f"implementation must be 'scan', 'cuda' or None, got {implementation!r}")
+        raise ValueError(f"implementation must be 'scan', 'cpp', 'cuda' or None, got {implementation!r}")
     gamma = positive("gamma", gamma, cost.dtype)
     batch, (n, m) = cost.shape[:-2], cost.shape[-2:]
     if band is not None and band < min(n, m) - 1 and min(n, m) * (n + m) >= 2**31:

@@ -15,10 +15,10 @@ from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, Float
 
 from tcjax.ops.arguments import nan_unless
-from tcjax.ops.dtw import cuda, layout, scan
+from tcjax.ops.dtw import kernels, layout, scan
 from tcjax.ops.dtw.layout import Lengths, Scores
 
-Implementation = Literal["scan", "cuda"]
+Implementation = Literal["scan", "cpp", "cuda"]
 Values = Float[Array, " batch"]
 Gamma = Float[Array, ""]
 
@@ -72,7 +72,8 @@ def path_statistics(
     scores: Scores, lengths: Lengths | None, band: int | None, using: Implementation
 ) -> Paths:
     """One sweep forward and one back."""
-    value, totals, visits = (cuda if using == "cuda" else scan).sweep(scores, lengths, band)
+    sweep = scan.sweep if using == "scan" else functools.partial(kernels.sweep, using=using)
+    value, totals, visits = sweep(scores, lengths, band)
     # -∞ says that every path is closed, and +∞ that one met a NaN.
     value = jnp.where(value < jnp.inf, value, jnp.nan)
     visits *= nan_unless(~jnp.isnan(value), value.dtype)[:, None, None]

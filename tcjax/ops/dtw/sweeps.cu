@@ -1,4 +1,4 @@
-// Soft-DTW's two sweeps as CUDA kernels behind XLA's FFI. `cuda.py` compiles and calls them.
+// Soft-DTW's two sweeps as CUDA kernels behind XLA's FFI. `kernels.py` compiles and calls them.
 //
 // A block sweeps one strip of a matrix's rows. A thread owns a row and walks along it in chunks of four cells,
 // one step behind the thread that it depends on, so the front is an anti-diagonal of chunks. That reads the
@@ -216,8 +216,8 @@ ffi::Error Launch(void (*kernel)(int32_t*, Arguments...), cudaStream_t stream, P
 }
 
 // In both, the counters that come out are the zeros that went in.
-ffi::Error RunForward(cudaStream_t stream, Progress, ffi::AnyBuffer scores, ffi::Result<Progress> progress,
-                      ffi::Result<ffi::AnyBuffer> totals) {
+ffi::Error RunForward(cudaStream_t stream, ffi::AnyBuffer scores, Progress, ffi::Result<ffi::AnyBuffer> totals,
+                      ffi::Result<Progress> progress) {
   const auto run = [&](auto zero) {
     using T = decltype(zero);
     return Launch(Forward<T>, stream, *progress, Matrices<T>(scores), Matrices<T>(*totals));
@@ -225,8 +225,8 @@ ffi::Error RunForward(cudaStream_t stream, Progress, ffi::AnyBuffer scores, ffi:
   return scores.element_type() == ffi::F64 ? run(0.0) : run(0.0f);
 }
 
-ffi::Error RunBackward(cudaStream_t stream, Progress, ffi::AnyBuffer totals, ffi::Buffer<ffi::S32> lengths,
-                       ffi::Result<Progress> progress, ffi::Result<ffi::AnyBuffer> visits) {
+ffi::Error RunBackward(cudaStream_t stream, ffi::AnyBuffer totals, Progress, ffi::Buffer<ffi::S32> lengths,
+                       ffi::Result<ffi::AnyBuffer> visits, ffi::Result<Progress> progress) {
   const int32_t* ends = lengths.typed_data();
   const auto run = [&](auto zero) {
     using T = decltype(zero);
@@ -236,11 +236,12 @@ ffi::Error RunBackward(cudaStream_t stream, Progress, ffi::AnyBuffer totals, ffi
 }
 
 auto Binding() {
-  return ffi::Ffi::Bind().Ctx<ffi::PlatformStream<cudaStream_t>>().Arg<Progress>().Arg<ffi::AnyBuffer>();
+  return ffi::Ffi::Bind().Ctx<ffi::PlatformStream<cudaStream_t>>().Arg<ffi::AnyBuffer>().Arg<Progress>();
 }
 
 }  // namespace
 
-XLA_FFI_DEFINE_HANDLER_SYMBOL(tcjax_dtw_forward, RunForward, Binding().Ret<Progress>().Ret<ffi::AnyBuffer>());
-XLA_FFI_DEFINE_HANDLER_SYMBOL(tcjax_dtw_backward, RunBackward,
-                              Binding().Arg<ffi::Buffer<ffi::S32>>().Ret<Progress>().Ret<ffi::AnyBuffer>());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(tcjax_dtw_forward_cuda, RunForward,
+                              Binding().Ret<ffi::AnyBuffer>().Ret<Progress>());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(tcjax_dtw_backward_cuda, RunBackward,
+                              Binding().Arg<ffi::Buffer<ffi::S32>>().Ret<ffi::AnyBuffer>().Ret<Progress>());
