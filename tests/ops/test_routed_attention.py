@@ -131,6 +131,16 @@ def test_keys_that_are_left_out_weigh_less_than_rounding(scale, shift, penalty, 
     assert weights[..., ~needed[groups[0]]].sum(-1).max() <= 2**-24
 
 
+@pytest.mark.slow
+def test_tiles_give_the_gradient_where_times_and_segments_are_fixed():
+    arrays, routing = inputs(TILED)
+
+    def gradient(attention):
+        return jax.jit(jax.grad(lambda arrays: jnp.square(attention(*arrays, **routing)).sum()))(arrays)
+
+    assert_near(gradient(routed_attention), gradient(dense), 1e-5)
+
+
 def test_far_keys_are_in_fact_left_out():
     """An infinite value makes NaN of any product that reads it, even at a weight of 0."""
     (query, key, value), routing = inputs(LARGE)

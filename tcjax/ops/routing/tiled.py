@@ -24,7 +24,7 @@ State = TypeVar("State")
 Chosen = Int[Array, "b count"] | None  # indices of keys; None for all of them
 EachTile = Callable[[Callable[[Any, Array], Any], Any], Any]  # folds step(state, start) over a run's tiles
 Results = tuple[Array, Softmax | None]
-Sums = tuple[Array, ...]  # the cotangents of query, table, key and value
+Sums = tuple[Any, ...]  # the cotangents of query, table, key and value
 
 _FEW_KEYS = 128  # up to here, choosing keys costs more than it saves
 _KEY_COUNTS = 8  # each is compiled
@@ -79,16 +79,18 @@ def _sweep(
     return _each_run(run, (jnp.zeros_like(query), softmax), tile, query.shape[1], groups, needed_by)
 
 
-def _forward(tile: int, *arguments: Array) -> tuple[Array, tuple[Any, ...]]:
-    query, key, value, table, groups = arguments
+def _forward(tile: int, *primals: Any) -> tuple[Array, tuple[Any, ...]]:
+    query, key, value, table, groups = arguments = [primal.value for primal in primals]
     blank = Softmax(*(jnp.zeros_like(like, block.wide(query.dtype)) for like in (query[..., 0], table)))
     output, softmax = _sweep(tile, query, key, value, table, groups, blank)
-    return output, (*arguments, output, softmax)
+    # Times and segments are seldom learned, and their cotangent would take two fifths of the backward pass.
+    d_table = jnp.zeros_like(table) if primals[3].perturbed else None
+    return output, (*arguments, output, softmax, d_table)
 
 
 def _backward(tile: int, saved: tuple[Any, ...], cotangent: Array) -> tuple[Array | None, ...]:
     """By hand, because the transpose of a slice would fill an array of every query for each tile."""
-    query, key, value, table, groups, output, softmax = saved
+    query, key, value, table, groups, output, softmax, d_table = saved
 
     def run(sums: Sums, chosen: Chosen, each_tile: EachTile) -> Sums:
         keys = _take(key, value, groups, chosen)
@@ -103,7 +105,7 @@ def _backward(tile: int, saved: tuple[Any, ...], cotangent: Array) -> tuple[Arra
             )
             return (
                 _set_rows(sums[0], rows(sums[0]) + d_query, start),
-                _set_rows(sums[1], rows(sums[1]) + d_table, start),
+                None if sums[1] is None else _set_rows(sums[1], rows(sums[1]) + d_table, start),
                 sums[2] + d_key,
                 sums[3] + d_value,
             )
@@ -116,12 +118,12 @@ def _backward(tile: int, saved: tuple[Any, ...], cotangent: Array) -> tuple[Arra
         return above_rounding(jnp.log(softmax.shares[:, tiles]))
 
     zero = jnp.zeros_like(key, block.wide(key.dtype))
-    zeros: Sums = jnp.zeros_like(query), jnp.zeros_like(table), zero, zero
+    zeros: Sums = jnp.zeros_like(query), d_table, zero, zero
     d_query, d_table, d_key, d_value = _each_run(run, zeros, tile, query.shape[1], groups, needed_by)
     return d_query, d_key.astype(key.dtype), d_value.astype(value.dtype), d_table, None
 
 
-_attend_in_tiles.defvjp(_forward, _backward)
+_attend_in_tiles.defvjp(_forward, _backward, symbolic_zeros=True)
 
 
 def _each_run(
