@@ -1,9 +1,9 @@
 """How the start of `train.py` grows with the data: its time and its memory, on generated videos. Linux only.
 
-    python -m benchmarks.memory.host_memory [--videos N ...] [--rows N] [--width N] [FLAG OF train.py ...]
+    python -m benchmarks.memory.host_memory [--videos N ...] [--sentences N] ... [FLAG OF train.py ...]
 
 Each size is started three times: with an empty cache, as a new run on that cache, and as a resume. A run is
-stopped once it has logged a few steps. Every video has three sentences of its own, of made-up words.
+stopped once it has logged a few steps. Nearly every sentence is new, of made-up words.
 """
 
 import argparse
@@ -20,10 +20,10 @@ import numpy as np
 
 TRAIN = [sys.executable, str(Path(__file__).parents[2] / "train.py"), "grounder"]
 FLAGS = ["--model.text-encoder", "words", "--train.log-every", "1", "--train.steps", "100000"]
-WORDS, SENTENCES, STEPS = 100, 3, 20
+WORDS, STEPS = 100, 20
 
 
-def generate(root: Path, videos: int, rows: int, width: int, sentences: int = SENTENCES) -> None:
+def generate(root: Path, videos: int, rows: int, width: int, sentences: int) -> None:
     """Noise at a row a second, with the mean of each sentence's words' vectors added to its span."""
     (root / "features").mkdir(parents=True)
     rng, entries, room = np.random.default_rng(0), {}, rows // sentences
@@ -63,14 +63,15 @@ def start(root: Path, out: str, flags: list[str]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--videos", type=int, nargs="+", default=[10_000, 100_000], metavar="N")
+    parser.add_argument("--videos", type=int, nargs="+", default=[1000, 100_000], metavar="N")
     parser.add_argument("--rows", type=int, default=64, metavar="N")
     parser.add_argument("--width", type=int, default=256, metavar="N")
+    parser.add_argument("--sentences", type=int, default=1, metavar="N", help="in each video")
     options, flags = parser.parse_known_args()
     table = ["| Videos | Empty cache | New run | Resume |", "|--:" * 4 + "|"]
     for videos in options.videos:
         with tempfile.TemporaryDirectory() as folder:
-            generate(Path(folder), videos, options.rows, options.width)
+            generate(Path(folder), videos, options.rows, options.width, options.sentences)
             cells = [start(Path(folder), out, flags) for out in ("first", "second", "second")]
         table.append(f"| {videos:,} | {' | '.join(cells)} |")
     print(*table, sep="\n")

@@ -1,20 +1,27 @@
-"""What both grounders do before their first step: describe the run, and say what will be trained."""
+"""What both grounders do before their first step: describe the run, and put the task together."""
 
 import dataclasses
+import functools
 import logging
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import jax
+import optax
 
 from tcjax.data.annotations import Annotations
+from tcjax.data.grounding.batches import batches
 from tcjax.data.grounding.corpus import Corpus
 from tcjax.data.grounding.example import Encoder
 from tcjax.data.grounding.splits import Splits, absolute_paths
 from tcjax.data.grounding.survey import Survey
+from tcjax.evaluation.validation import validation_scores
 from tcjax.io.digests import digest
+from tcjax.training import hosts
 from tcjax.training.run import Run
+from tcjax.training.sharding import on_this_host
 from tcjax.training.step import Variables
+from tcjax.training.tasks import Task
 
 _logger = logging.getLogger(__name__)
 
@@ -47,11 +54,33 @@ def describe_run(recipe: Any, out: Path, splits: Splits, corpus: Corpus, encoder
     )
 
 
-def log_size(variables: Variables, corpus: Corpus, splits: Splits) -> None:
+def grounding_task(
+    recipe: Any,
+    splits: Splits,
+    corpus: Corpus,
+    sampler: Callable[..., Any],
+    predictor: Callable[[Variables], Any],
+    **parts: Any,
+) -> Task:
+    """The `Task` of these `parts`, with batches from the corpus and validation through the predictor."""
+    size, validation = recipe.train.batch_size, splits.validation
     _logger.info(
         "Training %s parameters on %d sentences in %d %svideos",
-        f"{sum(leaf.size for leaf in jax.tree.leaves(variables['params'])):,}",
+        f"{optax.tree.size(parts['variables']['params']):,}",
         corpus.event_count,
         len(corpus.timelines),
         "synthetic " if splits.train.synthetic else "",
+    )
+
+    def validate(annotations: Annotations, variables: Variables) -> dict[str, float]:
+        model = predictor(on_this_host({name: variables[name] for name in ("params", "constants")}))
+        return validation_scores(model, annotations, splits.features, hosts)
+
+    rows = hosts.my_rows(size, recipe.mesh)
+    return Task(
+        batches=functools.partial(
+            batches, corpus, recipe.data, size, recipe.seed, rows=rows, sampler=sampler
+        ),
+        validate=functools.partial(validate, validation) if validation else None,
+        **parts,
     )

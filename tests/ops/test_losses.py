@@ -11,6 +11,7 @@ from jax.test_util import check_grads
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tcjax.ops import bin_attention, bridge_loss, info_nce_loss, tcas_loss, tcas_rows
+from tcjax.ops.extremes import largest
 
 seeds = st.integers(0, 2**32 - 1)
 
@@ -191,3 +192,11 @@ def test_losses_match_finite_differences_map_and_widen(rng, loss, shapes):
 def test_bad_arguments_raise(loss, shapes, options, message):
     with pytest.raises(ValueError, match=message):
         loss(*map(jnp.zeros, shapes), **options)
+
+
+def test_largest_is_the_maximum_and_its_gradient_goes_to_one_entry():
+    x = np.array([[1, 3, 3], [np.nan, 2, 1], [-9, -8, -7], [1, 2, 3]], np.float32)
+    where = jnp.array([[1, 1, 1], [0, 1, 1], [1, 1, 1], [0, 0, 0]], bool)
+    values, pull_back = jax.vjp(jax.jit(lambda x: largest(x, where=where, least=-5.0)), x)
+    assert values.tolist() == [3, 2, -5, -5]
+    assert pull_back(np.ones(4, np.float32))[0].tolist() == [[0, 1, 0], [0, 1, 0], [0, 0, 0], [0, 0, 0]]

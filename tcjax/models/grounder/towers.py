@@ -141,7 +141,7 @@ class Towers(nn.Module):
         expected, (log_length, place) = _split_targets((pooled[:, None] * inverse[None]) @ fit.moments)
         # Single tokens use the middle view. It trains through whole sentences, at a fraction of the cost.
         middle, whiten = jax.lax.stop_gradient((inverse[1], jnp.sqrt(metric[1])))
-        each = (coordinates[:, 1:] * middle[None, None]) @ fit.moments[:, :-2]
+        each, _ = _split_targets((coordinates[:, 1:] * middle[None, None]) @ fit.moments)
         if config.tower_width:
             learned = Residual(config.tower_width, rows.shape[1], name="text")(texts)
             expected, each = expected + learned[:, :1], each + learned[:, 1:]
@@ -228,7 +228,7 @@ class Towers(nn.Module):
         return jnp.sqrt(1 - lost) * words + jnp.sqrt(lost) * length * noise
 
 
-def _split_targets(targets: Float[Array, "n views d+2"]) -> tuple[Array, tuple[Array, Array]]:
+def _split_targets(targets: Float[Array, "n _ d+2"]) -> tuple[Array, tuple[Array, Array]]:
     return targets[..., :-2], (targets[..., -2], targets[..., -1])
 
 

@@ -7,11 +7,9 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from tcjax.data.annotations import Annotations
-from tcjax.data.grounding.batches import batches
 from tcjax.data.grounding.corpus import Corpus, kept_variants, prepare_corpus
+from tcjax.data.grounding.sampling import ClosedSetSampler
 from tcjax.data.grounding.splits import read_splits
-from tcjax.evaluation.validation import validation_scores
 from tcjax.models.closed_set.grounder import Grounder
 from tcjax.models.closed_set.predictor import ClosedSetPredictor
 from tcjax.models.closed_set.word_check import WordCheck
@@ -20,9 +18,7 @@ from tcjax.training.checkpoints import finished_variables
 from tcjax.training.closed_set.fitting import fit_prototypes
 from tcjax.training.closed_set.objective import FOLDS, grounder_loss
 from tcjax.training.closed_set.recipe import WORD_CHECK, ClosedSetRecipe
-from tcjax.training.preparation import describe_run, log_size
-from tcjax.training.sharding import on_this_host
-from tcjax.training.step import Variables
+from tcjax.training.preparation import describe_run, grounding_task
 from tcjax.training.tasks import Task
 from tcjax.training.text_encoder import TEXT_ENCODER, new_encoder
 
@@ -50,21 +46,14 @@ def closed_set_task(recipe: ClosedSetRecipe, out: Path) -> Task:
         variables = grounder.initialise(
             jax.random.key(recipe.seed), corpus.feature_mean, corpus.feature_std, references, prototypes
         )
-    log_size(variables, corpus, splits)
-
-    def validate(annotations: Annotations, variables: Variables) -> dict[str, float]:
-        own = on_this_host({name: variables[name] for name in variables.keys() - frozen.keys()})
-        model = ClosedSetPredictor(grounder, own, encoder)
-        return validation_scores(model, annotations, splits.features, hosts)
-
-    size = recipe.train.batch_size
-    return Task(
-        variables,
+    return grounding_task(
+        recipe,
+        splits,
+        corpus,
+        ClosedSetSampler(corpus, recipe.data),
+        lambda own: ClosedSetPredictor(grounder, own, encoder),
+        variables=variables,
         loss=functools.partial(grounder_loss, grounder, recipe.loss),
-        batches=functools.partial(
-            batches, corpus, recipe.data, size, recipe.seed, rows=hosts.my_rows(size, recipe.mesh)
-        ),
-        validate=functools.partial(validate, splits.validation) if splits.validation else None,
         frozen=frozen,
     )
 

@@ -8,26 +8,21 @@ from pathlib import Path
 import jax
 
 from tcjax.data.annotations import Annotations
-from tcjax.data.grounding.batches import batches
 from tcjax.data.grounding.corpus import Corpus, kept_variants, prepare_corpus
 from tcjax.data.grounding.sampling import GrounderSampler
 from tcjax.data.grounding.splits import read_splits
 from tcjax.data.paragraphs import paragraphs
-from tcjax.evaluation.validation import validation_scores
 from tcjax.models.grounder.model import Grounder
 from tcjax.models.grounder.predictor import GrounderPredictor
 from tcjax.models.grounder.towers import Towers
-from tcjax.training import hosts
 from tcjax.training.checkpoints import finished_variables
 from tcjax.training.grounder.earlier import Earlier
 from tcjax.training.grounder.fitting import FOLDS, fit_towers
 from tcjax.training.grounder.objective import grounder_loss
 from tcjax.training.grounder.recipe import GrounderRecipe
 from tcjax.training.grounder.start import kept_start, new_start
-from tcjax.training.preparation import describe_run, log_size
+from tcjax.training.preparation import describe_run, grounding_task
 from tcjax.training.run import Run
-from tcjax.training.sharding import on_this_host
-from tcjax.training.step import Variables
 from tcjax.training.tasks import Task
 from tcjax.training.text_encoder import TEXT_ENCODER, default_encoder, new_encoder, stored_encoder, text_side
 
@@ -73,28 +68,15 @@ def grounder_task(recipe: GrounderRecipe, out: Path) -> Task:
         (towers, frozen[FOLDS]), corpus = start.fits, start.guessed(corpus)
         params = grounder.initial_params({"towers": towers}, text.width, jax.random.key(recipe.seed))
         variables = {"params": earlier.params(params) if earlier else params, "constants": {"towers": towers}}
-    log_size(variables, corpus, splits)
-
-    def validate(annotations: Annotations, variables: Variables) -> dict[str, float]:
-        own = on_this_host({name: variables[name] for name in ("params", "constants")})
-        return validation_scores(GrounderPredictor(grounder, own, text), annotations, splits.features, hosts)
-
-    size, validation = recipe.train.batch_size, _timed(splits.validation, recipe)
-    sampler = GrounderSampler(corpus, recipe.data)
     pace = _pace(corpus, train.full_rate_sentences) if text.shared else 1.0
-    return Task(
-        variables,
+    return grounding_task(
+        recipe,
+        dataclasses.replace(splits, validation=_timed(splits.validation, recipe)),
+        corpus,
+        GrounderSampler(corpus, recipe.data),
+        lambda own: GrounderPredictor(grounder, own, text),
+        variables=variables,
         loss=functools.partial(grounder_loss, grounder, recipe.loss),
-        batches=functools.partial(
-            batches,
-            corpus,
-            recipe.data,
-            size,
-            recipe.seed,
-            rows=hosts.my_rows(size, recipe.mesh),
-            sampler=sampler,
-        ),
-        validate=functools.partial(validate, validation) if validation else None,
         frozen=frozen,
         settings={"steps": steps, "learning_rate": pace * train.learning_rate},
     )
