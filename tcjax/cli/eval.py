@@ -49,14 +49,10 @@ def main(argv: Sequence[str] | None = None) -> None:
             print("Every question has an answer. Run this again without --export-questions for the scores.")
         return
     model = functools.partial(manner.load_model, options)
-    first = (
-        options.run or options.model or options.llm_model or options.predictions or [*options.answers, ""][0]
-    )
+    first = options.run or options.model or options.llm_model or options.predictions or options.answers[0]
     names = distinct_names([(options.name, str(first)), *options.compare])
     systems: list[Contender] = [options.predictions or (answers if options.answers else model)]
-    systems += [
-        Path(other) if is_file(other) else functools.partial(model, other) for _, other in options.compare
-    ]
+    systems += [Path(own) if is_file(own) else functools.partial(model, own) for _, own in options.compare]
     settings = picked(options, "tasks", "by", "prediction_columns", "save_predictions", "resume_anyway")
     track = functools.partial(arguments.track, description="Evaluating")
     with arguments.filled(Cluster, options).joined() as peers, contextlib.ExitStack() as stack:
@@ -157,6 +153,8 @@ def _check(parser: arguments.Parser, options: argparse.Namespace) -> None:
     asking = () if runs_models else (*sorted(data), "order", "probe_all")
     parser.exclude(options, "predictions", [*sorted(for_models), *asking, "prompts", "save_predictions"])
     parser.exclude(options, "llm", ["run", "model"])
+    if options.llm and not options.llm_model:
+        parser.error("--llm: name the model there with --llm-model")
     if len(options.prediction_columns) > 2:
         parser.error("--prediction-columns takes a start and an end, or one answer")
     if options.per_query and options.per_query.suffix.lower() not in query_table.SUFFIXES:

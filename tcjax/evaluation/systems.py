@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import functools
 import json
+import operator
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -106,10 +107,8 @@ class Standings:
 
 def queries_digest(annotations: Annotations) -> str:
     """The same for one benchmark's sentences, spans and probes, in any file and any order."""
-    rows = (
-        [q.video, q.sentence, q.windows, q.probes and dataclasses.astuple(q.probes)]
-        for q in annotations.queries
-    )
+    parts = operator.attrgetter("rephrasings", "misaligned", "true_questions", "false_questions", "shifted")
+    rows = ([q.video, q.sentence, q.windows, q.probes and parts(q.probes)] for q in annotations.queries)
     return digest(sorted(map(json.dumps, rows)))
 
 

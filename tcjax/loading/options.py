@@ -21,12 +21,8 @@ _logger = logging.getLogger(__name__)
 def configured(loaded: LoadedModel, **options: Any) -> LoadedModel:
     """An option that is None or False is left as it is, and one that the model cannot follow is refused."""
     given = _given(options)
-    read, heads, model, name = (
-        given.pop("read", "answer"),
-        given.pop("heads", None),
-        loaded.model,
-        loaded.name,
-    )
+    read, heads = given.pop("read", "answer"), given.pop("heads", None)
+    model, name = loaded.model, loaded.name
     if read not in get_args(Read):
         raise InputError(f"read must be 'answer' or 'attention', not {read!r}")
     if heads and read != "attention":
@@ -67,8 +63,7 @@ def _takers(option: str) -> str:
         **dict.fromkeys(("frame_size", "system"), "--llm or --backend transformers"),
         "prompts": "a model that is asked in words",
         "route": "a Video-LLM that runs in JAX",
-        "trust_remote_code": "--backend transformers",
-        **dict.fromkeys(("backend", "encoder"), "--run"),
+        **dict.fromkeys(("backend", "encoder", "trust_remote_code"), "--run"),
     }.get(option, "--llm")
 
 

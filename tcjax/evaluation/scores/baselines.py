@@ -12,7 +12,7 @@ import numpy as np
 
 from tcjax.data.annotations import Annotations, Query
 from tcjax.data.events import sentence_key
-from tcjax.evaluation.prediction import Answer, Prediction, check_texts
+from tcjax.evaluation.prediction import CON_THRESHOLD, Answer, Prediction, check_texts, is_probed
 from tcjax.timeline import Grounding, Moment, Span, Verdict, iou
 
 _GRID = np.linspace(0, 1, 21)
@@ -50,7 +50,7 @@ def blind_spans(fitted: ConstantSpan) -> dict[str, ConstantSpan]:
 
 
 def constant_predictions(
-    annotations: Annotations, constant: ConstantSpan, *, order: bool
+    annotations: Annotations, constant: ConstantSpan, *, order: bool, threshold: float = CON_THRESHOLD
 ) -> list[Prediction]:
     """The answers of a model that always gives that span, and affirms whatever it is asked."""
     yes, predictions = Verdict(True), []
@@ -59,7 +59,7 @@ def constant_predictions(
         scale = annotations.durations[query.video] if constant.relative else 1
         grounding = Grounding([Moment(constant.span.start * scale, constant.span.end * scale)])
         prediction = Prediction(grounding, order=(yes,) * 8 if order else ())
-        if query.probes:
+        if query.probes and is_probed(query, grounding, annotations.durations.get(query.video), threshold):
             prediction.rephrased, prediction.shifted = [grounding] * len(query.probes.rephrasings), grounding
             prediction.checks = {
                 check: [affirmed] * len(texts) for check, texts in check_texts(query).items()

@@ -224,9 +224,9 @@ def _baselines(
     # Others' prediction files show shifts only where their model passed, and never the probes' own words.
     complete = annotations.format != WITHOUT_PROBE_TEXTS
     shown = [name for name in scores if complete or "shifted" not in name]
-    found: dict[str, Scores] = {}
+    found, order = dict[str, Scores](), "order/accuracy" in scores
     for kind, span in baselines.blind_spans(constant).items():
-        blind = baselines.constant_predictions(annotations, span, order="order/accuracy" in scores)
+        blind = baselines.constant_predictions(annotations, span, order=order, threshold=threshold)
         fixed = statistics.point_scores(tallies_of(annotations, blind, threshold)[0])
         found[kind] = {name: fixed[name] for name in shown if name in fixed}
     if complete and scores.keys() & {"con/holistic/relative", "con/compositional/relative"}:

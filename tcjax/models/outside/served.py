@@ -7,8 +7,6 @@ import weakref
 from collections.abc import Sequence
 from typing import Self
 
-from PIL import Image
-
 from tcjax.errors import InputError
 from tcjax.io import files
 from tcjax.io.digests import digest
@@ -92,6 +90,8 @@ class ServedModel(ChatModel):
         return math.ceil(min(self.max_frames, _MOST_FPS * video.duration))
 
     def _frames(self, video: Video) -> list[Record]:
+        from PIL import Image  # here, since training imports the evaluation on hosts without it
+
         parts = [_text(f"These are frames of a video that lasts {video.duration:.2f} seconds.")]
         for frame, time in zip(*video.frames(self._count(video), self.frame_size), strict=True):
             Image.fromarray(frame).save(picture := io.BytesIO(), "JPEG", quality=_JPEG_QUALITY)

@@ -93,7 +93,7 @@ class ChatServer:
                 if ending == "content_filter":
                     raise NoReply(f"{FAILED} {self.address}: its content filter stopped the reply")
                 if ending != "error":
-                    text = self._without_key(text[len(CUT_OFF) + 1 - MAX_CHARACTERS :])
+                    text = self._without_key(text.strip()[len(CUT_OFF) + 1 - MAX_CHARACTERS :])
                     return f"{CUT_OFF} {text}" if ending == "length" else text
         raise NoReply(f"{FAILED} {self.address}: not a chat completion: {self._shown(body)}")
 

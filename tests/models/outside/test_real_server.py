@@ -41,9 +41,23 @@ def address(tmp_path_factory):
 
 
 def test_it_sees_the_frames(address, screens, capsys):
-    question = "What is the main colour of the image: red, green or blue? Answer with one word."
+    question = "What color is the image?"
     for name, colour in (("v0", "green"), ("v1", "red")):
-        assert main(["ask", f"{screens}/{name}.mp4", question, *address, "--max-frames", "1"]) == 0
+        assert (
+            main(
+                [
+                    "ask",
+                    f"{screens}/{name}.mp4",
+                    question,
+                    *address,
+                    "--max-frames",
+                    "1",
+                    "--max-new-tokens",
+                    "16",
+                ]
+            )
+            == 0
+        )
         assert colour in capsys.readouterr().out.lower()
 
 
