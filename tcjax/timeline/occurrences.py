@@ -22,7 +22,7 @@ def occurrences(grounding: Grounding) -> list[Moment]:
         return []
     best, *others = grounding.moments
     if grounding.probability is None:
-        return [best]
+        return sorted(disjoint(grounding.moments)) if grounding.text else [best]  # all that a reply lists
     likely = [moment for moment in others if moment.score > 0.5]
     return sorted(disjoint([best._replace(score=grounding.probability), *likely]))
 
