@@ -33,10 +33,12 @@ class SavedResult:
 def read_results(named: Sequence[tuple[str, Path]]) -> list[SavedResult]:
     """Each path has a name for its first system, or "" to keep the saved one."""
     results: dict[tuple[str, object], tuple[Path, SavedResult]] = {}
-    for name, path in named:
-        content = files.read_text(path)
+    entries = [_read(path) for _, path in named]
+    # An earlier release recorded only the file's digest, for which a later result may know the queries'.
+    digests = {file: queries for _, file, queries in entries if queries}
+    for (name, path), (entry, file, queries) in zip(named, entries, strict=True):
         with fields.at(path):
-            for result in _results(fields.record(next(files.json_values(content))[1]), name):
+            for result in _results(entry, name, queries or digests.get(file, file)):
                 first, kept = results.setdefault((result.system, result.benchmark), (path, result))
                 if any(result.scores.get(key, value) != value for key, value in kept.scores.items()):
                     raise InputError(
@@ -56,30 +58,32 @@ def benchmark_names(results: Sequence[SavedResult]) -> dict[tuple[str, float], s
     return dict(zip(benchmarks, names, strict=True))
 
 
-def _results(entry: Record, name: str) -> Iterator[SavedResult]:
-    if VERSION_KEY not in (origin := optional(entry, "provenance", fields.record) or {}):
-        raise InputError("expected what `tcjax eval --json` writes")
-    files.check_version(origin, VERSION_KEY, VERSION)
-    labels, scores = required(origin, "annotations", fields.record), dict(_numbers(entry))
-    split, threshold = optional(labels, "split", fields.text), scores.get("iou_threshold", CON_THRESHOLD)
-    queries = optional(labels, "queries", fields.text) or required(labels, "sha256", fields.text) + (
-        split or ""
-    )
-    official = BENCHMARKS.get(queries)
-    file = required(labels, "file", fields.text) + f"#{split}" * bool(split)
+def _read(path: Path) -> tuple[Record, str, str | None]:
+    """The result, its annotations' digest with any split, and that of their queries."""
+    content = files.read_text(path)
+    with fields.at(path):
+        entry = fields.record(next(files.json_values(content))[1])
+        if VERSION_KEY not in (origin := optional(entry, "provenance", fields.record) or {}):
+            raise InputError("expected what `tcjax eval --json` writes")
+        files.check_version(origin, VERSION_KEY, VERSION)
+        labels = required(origin, "annotations", fields.record)
+        file = required(labels, "sha256", fields.text) + (optional(labels, "split", fields.text) or "")
+        return entry, file, optional(labels, "queries", fields.text)
+
+
+def _results(entry: Record, name: str, queries: str) -> Iterator[SavedResult]:
+    labels, scores = entry["provenance"]["annotations"], dict(_numbers(entry))
+    official, threshold = BENCHMARKS.get(queries), scores.get("iou_threshold", CON_THRESHOLD)
+    file = required(labels, "file", fields.text) + f"#{labels.get('split')}" * ("split" in labels)
     file += f", probed from IoU {threshold:g}" * (threshold != CON_THRESHOLD)
     file += ", synthetic" * bool(entry.get("synthetic")) + ", model-labelled" * ("probe_model" in labels)
     where = (official or queries, threshold), official if threshold == CON_THRESHOLD else None, file
-    yield SavedResult(
-        name or required(required(origin, "model", fields.record), "name", fields.text), *where, scores
-    )
+    model = required(entry["provenance"], "model", fields.record)
+    yield SavedResult(name or required(model, "name", fields.text), *where, scores)
     for other in (others := optional(entry, "comparisons", fields.record) or {}):
         own = required(others, other, fields.record)
-        yield SavedResult(
-            other,
-            *where,
-            dict(_numbers(required(own, "scores", fields.record) | {"counts": own.get("counts")})),
-        )
+        theirs = required(own, "scores", fields.record) | {"counts": own.get("counts")}
+        yield SavedResult(other, *where, dict(_numbers(theirs)))
 
 
 def _numbers(entry: Record, prefix: str = "") -> Iterator[tuple[str, float]]:

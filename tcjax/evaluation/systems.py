@@ -10,7 +10,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import tcjax
 from tcjax.data.annotations import Annotations, file_and_split
 from tcjax.errors import InputError
 from tcjax.evaluation.prediction import Predictions
@@ -42,11 +41,13 @@ class Standings:
     """Systems by name, of which the first is tested against each other one.
 
     Attributes:
+        version: Of tcjax.
         by: The columns to break the scores down by.
         durations: The files that the videos' lengths were read from.
     """
 
     systems: Mapping[str, System]
+    version: str
     seed: int = 0
     by: Sequence[str] = ()
     durations: Sequence[Path] = ()
@@ -99,7 +100,7 @@ class Standings:
         labels = {"file": located(file), "sha256": annotations.sha256, "format": annotations.format}
         labels |= {"queries": queries_digest(annotations)} | ({"split": split} if split else {})
         labels |= {"probe_model": annotations.probe_writer} if annotations.probe_writer else {}
-        entry = {VERSION_KEY: VERSION, "version": tcjax.__version__, "seed": self.seed, "annotations": labels}
+        entry = {VERSION_KEY: VERSION, "version": self.version, "seed": self.seed, "annotations": labels}
         entry |= {"durations": list(map(located, self.durations))} if self.durations else {}
         entry |= {"model": model} | ({"compared": others} if others else {})
         return self.result.to_json() | {"provenance": entry}

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from tcjax import __version__
 from tcjax.data.annotations import Annotations, file_and_split, read_annotations, read_durations
 from tcjax.data.annotations.queries import TEST, VALIDATION
 from tcjax.data.annotations.times import Hints, TimeFormat
@@ -48,12 +49,6 @@ class Benchmark:
     """What `tcjax eval` and `tcjax analyze` do, from Python. The attributes are their options.
 
     A run supplies the `annotations`, `features` and `videos` that are left out.
-
-    Examples:
-        >>> import tcjax
-        >>> standings = Benchmark(Path("lamps/val.json")).score({"Ours": tcjax.load("runs/lamps")})
-        >>> standings.to_json()["provenance"]["model"]["name"]
-        'Ours'
     """
 
     annotations: Path | Annotations | None = None
@@ -110,7 +105,7 @@ class Benchmark:
                 scored[name] = benchmark._asked(model, tasks, by, shared, saving)
             benchmark = dataclasses.replace(self, annotations=next(iter(scored.values())).annotations)
             tasks, save_predictions = ("grounding",), None
-        return Standings(scored, self.seed, by, self.durations)
+        return Standings(scored, __version__, self.seed, by, self.durations)
 
     def export_questions(self, path: Path, answers: Answers, shifted_videos: Path | None = None) -> int:
         """Writes the questions that `answers` lacks, and returns their number."""

@@ -101,8 +101,8 @@ class LoadedModel:
     def fingerprint(self) -> str:
         """Tells this model from any other, or from itself with other settings."""
         own = " ".join(str(getattr(part, "fingerprint", "")) for part in (self.run, self.model)).strip()
-        if self.code is None:
-            return own
+        if self.code is None or not self.options:
+            return own if self.code is None else self.name
         prompts = getattr(self.model, "prompts", None)
         return f"{self.name} {digest(own, self.options, prompts if isinstance(prompts, Prompts) else None)}"
 

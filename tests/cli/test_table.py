@@ -83,6 +83,12 @@ def test_another_threshold_is_another_benchmark_and_names_tell_systems_apart(tab
     assert [row[0] for row in table("plain.json New=other.json")[2:]] == [r"all\_β", "half", "New"]
 
 
+def test_a_result_without_the_digest_of_its_queries_shares_its_files_columns(table):
+    del (older := json.loads(Path("other.json").read_text()))["provenance"]["annotations"]["queries"]
+    Path("older.json").write_text(json.dumps(older))
+    assert table("Old=older.json plain.json")[0] == ["", "plain.csv", "", "", ""]
+
+
 @pytest.mark.parametrize(
     ("command", "message"),
     [
