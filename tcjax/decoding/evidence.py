@@ -10,12 +10,18 @@ from jaxtyping import Float
 from tcjax.decoding.lattice import Terms, weighted
 from tcjax.decoding.overlap import expected_utility
 from tcjax.decoding.scores import SpanList
-from tcjax.decoding.steps import LISTED, Spans, ordered_spans, rows_of
+from tcjax.decoding.steps import Spans, listed_presence, ordered_spans, rows_of
 
 Curve = Float[np.ndarray, " rows"]
 
 _MOMENTS = 10
 _PATIENCE = 3  # unlikely spans in a row, after which no further occurrence is looked for
+
+# For steps, chosen on joined tuning clips.
+_IN_A_LIST = 2.2  # the log-odds that a step is worth a place, before any evidence
+_GAP_COST = 2.0  # of each stretch between steps, which more often adjoin
+_LISTED = 0.8
+_PER_LOG_STEPS = 0.4  # the others leave a step little room for a false match
 _FLATTENING, _FLAT_SHARE = 0.25, 0.2
 _REMEMBERED = 32  # steps whose scores are kept for the second pass
 
@@ -73,20 +79,28 @@ def ranked_occurrences(
 
 def placed_steps(
     spans: Callable[[int], SpanList], odds: Float[np.ndarray, "steps rows"]
-) -> tuple[Spans, Float[np.ndarray, " steps"]]:
-    """A span for each step, in order, and the log-odds that it happens there. `spans` are as in `Evidence`.
+) -> tuple[Spans, Float[np.ndarray, " steps"], Float[np.ndarray, " steps"]]:
+    """A span for each step, in order; its log-odds there; and its probability, given the other steps.
 
-    Of n steps that fall anywhere, one arrangement in n! is in order, so each that is kept earns log(n / e).
+    `spans` and `odds` are as in `Evidence`. Of n steps that fall anywhere, one arrangement in n! is in order,
+    so each that is kept earns log(n / e).
     """
-    skip = odds.max(1) + np.log(LISTED / (1 - LISTED)) + max(np.log(len(odds)) - 1, 0)
+    log_count = np.log(len(odds))
+    skip = odds.max(1).astype(np.float64) + _IN_A_LIST + max(log_count - 1, 0)
     tempered = functools.lru_cache(_REMEMBERED)(lambda step: _tempered(spans(step)))
-    found, _ = ordered_spans(tempered, skip.astype(np.float64))
-    within = [own[rows].max(initial=-np.inf) for own, rows in zip(odds, rows_of(found), strict=True)]
-    return found, np.array(within, np.float64)
+    found, _ = ordered_spans(tempered, skip, _GAP_COST)
+    within = np.array(
+        [own[rows].max(initial=-np.inf) for own, rows in zip(odds, rows_of(found), strict=True)], float
+    )
+    return found, within, listed_presence(within + _PER_LOG_STEPS * min(log_count, 2), _LISTED)
 
 
 def _tempered(spans: SpanList) -> SpanList:
     """Mixed with a flatter form of themselves, so that steps can share a scene that each would fill alone."""
     flat = spans.log_weights * _FLATTENING
     flat += np.log(_FLAT_SHARE / np.exp(flat).sum())
-    return spans._replace(log_weights=np.logaddexp(spans.log_weights + np.log1p(-_FLAT_SHARE), flat))
+    mixed = np.logaddexp(spans.log_weights + np.log1p(-_FLAT_SHARE), flat)
+    # Background before and after all the steps is no gap between them, so covering it must save nothing.
+    return spans._replace(
+        log_weights=mixed - _GAP_COST * (1 * (spans.starts == 0) + (spans.ends == spans.rows))
+    )

@@ -15,7 +15,7 @@ from tcjax.timeline import Grounding
 
 Spans = Float[np.ndarray, "steps 2"]
 
-LISTED = 0.9  # the share of a list's steps that happen, in a video that the list is about
+_LISTED = 0.9  # the share of a list's steps that happen, in a video that the list is about
 # With gains, leaving a step out costs its log-odds less the discount, up to a cap. Without the cap, a step
 # that happens somewhere in the video would be kept even where its place in the order does not show it.
 _DISCOUNT, _MOST_SKIP_COST = 0.5, -1.0
@@ -72,12 +72,14 @@ def rows_of(spans: Spans) -> list[slice]:
     return [slice(int(start), int(np.ceil(end)) if end > start else 0) for start, end in spans]
 
 
-def listed_presence(log_odds: Float[np.ndarray, " steps"]) -> Float[np.ndarray, " steps"]:
+def listed_presence(
+    log_odds: Float[np.ndarray, " steps"], share: float = _LISTED
+) -> Float[np.ndarray, " steps"]:
     """The probability that each step happens, from the log-odds of each in its own place.
 
     The list is about this video, and then most of its steps happen, or it is not, and none does. So steps
     that are plainly there speak for a doubtful one, and a list of doubtful ones is not found.
     """
-    happening = np.log(LISTED) + log_odds
-    either = np.logaddexp(happening, np.log1p(-LISTED))
+    happening = np.log(share) + log_odds
+    either = np.logaddexp(happening, np.log1p(-share))
     return np.exp(happening - either - np.logaddexp(0, -either.sum()))

@@ -10,7 +10,6 @@ from jaxtyping import Float
 from tcjax.data.features.encoder_names import same_encoder
 from tcjax.decoding.evidence import placed_steps, ranked_occurrences
 from tcjax.decoding.seconds import aligned, in_seconds, moments, row_edges
-from tcjax.decoding.steps import listed_presence
 from tcjax.models.answering import checked_rows, sigmoid, verdicts
 from tcjax.models.zero_shot import joining, weights
 from tcjax.models.zero_shot.frames import Frames
@@ -103,9 +102,11 @@ class ZeroShot:
         odds = np.empty((len(steps), len(frames.rows)), np.float32)
         for own, step, direction in zip(odds, steps, directions, strict=True):
             own[:] = joining.either_odds(frames, direction, step, speech)
-        spans, within = placed_steps(lambda n: joining.either(frames, directions[n], steps[n], speech), odds)
+        spans, within, chances = placed_steps(
+            lambda n: joining.either(frames, directions[n], steps[n], speech), odds
+        )
         relevance = [sigmoid(own[::parts]) for own in odds]
-        return aligned(video, spans / parts, sigmoid(within), relevance, listed_presence(within))
+        return aligned(video, spans / parts, sigmoid(within), relevance, chances)
 
     def _happens(self, video: Video, texts: Sequence[str], spans: Sequence[Span]) -> list[float]:
         rows, chances = checked_rows(video, self._encoder.width), []

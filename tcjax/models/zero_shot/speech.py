@@ -13,7 +13,6 @@ from jaxtyping import Float, Int
 from tcjax.decoding.evidence import Curve, Evidence, placed_steps, ranked_occurrences
 from tcjax.decoding.lattice import Lattice, PerSpan, Terms, weighted
 from tcjax.decoding.seconds import aligned, moments
-from tcjax.decoding.steps import listed_presence
 from tcjax.errors import InputError
 from tcjax.io.digests import digest
 from tcjax.media.timed_text import Cue
@@ -88,8 +87,8 @@ class Speech:
 
     def align(self, steps: Sequence[str]) -> list[Grounding]:
         odds = np.array([self.odds(step, self.lattice.rows, ROW_SECONDS) for step in steps])
-        spans, within = placed_steps(lambda step: self._evidence(steps[step]).spans, odds)
-        return aligned(self._clock, spans, sigmoid(within), list(sigmoid(odds)), listed_presence(within))
+        spans, within, chances = placed_steps(lambda step: self._evidence(steps[step]).spans, odds)
+        return aligned(self._clock, spans, sigmoid(within), list(sigmoid(odds)), chances)
 
     def _evidence(self, sentence: str) -> Evidence:
         spans = self.lattice.distribution(np.add(*self.scores(sentence, self.lattice, ROW_SECONDS)))
