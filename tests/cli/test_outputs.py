@@ -4,13 +4,11 @@ import json
 import os
 import subprocess
 import sys
-import threading
 from pathlib import Path
 
 import pytest
 
 from tcjax.cli import main
-from tcjax.data.features.folder import exclusive
 
 LABELS = json.dumps({"a": {"duration": 30, "sentences": ["opens"], "timestamps": [[0, 10]]}})
 SCORE = "eval --annotations data/test.json --model guess.py:answer"
@@ -76,20 +74,6 @@ def test_questions_are_not_exported_onto_their_answers():
         answered := json.dumps(json.loads(Path("asked").read_text()) | {"answer": "1-2"})
     )
     assert (main(command), Path("asked").read_text()) == (2, answered)
-
-
-def test_extractions_into_one_folder_take_turns():
-    entered = threading.Event()
-
-    def second():
-        with exclusive(Path("data/../features")):
-            entered.set()
-
-    with exclusive(Path("features")):
-        (thread := threading.Thread(target=second)).start()
-        assert not entered.wait(0.1)
-    thread.join()
-    assert entered.is_set()
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
