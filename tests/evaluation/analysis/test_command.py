@@ -132,6 +132,19 @@ def test_attention_alone_for_one_query(few, tmp_path, capsys):
     assert "1 files belong to no query" in err
 
 
+def test_files_for_a_rephrasing_and_for_the_shifted_video(few, tmp_path):
+    file, command = few
+    arrays = dict(np.load(file))
+    np.savez(file.with_name("again"), **arrays | {"sentence": "green again"})
+    np.savez(
+        file.with_name("moved"), **arrays | {"weights": np.roll(arrays["weights"], 16, -1)}, shifted=True
+    )
+    [sample] = analyzed(tmp_path, *command)["samples"]
+    probed = [sample[f"{kind}_discriminability"] for kind in ("rephrased", "shifted")]
+    assert probed == pytest.approx([sample["discriminability"]] * 2)
+    assert sample["discriminability"] > sample["chance"] + 0.05
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
