@@ -1,10 +1,12 @@
 """A TFDS builder that writes arrays of rows to ArrayRecord files, without TensorFlow."""
 
+import types
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import tensorflow_datasets as tfds
+from array_record.python.array_record_module import ArrayRecordWriter
 from tensorflow_datasets.core.dataset_builder import ShardBasedBuilder
 
 from tcjax.data.grounding.example import Rows
@@ -30,8 +32,19 @@ class TcjaxRows(ShardBasedBuilder):
     def _shard_iterators_per_split(self, dl_manager: tfds.download.DownloadManager) -> dict[str, Any]:
         return {"train": [self._generate_examples]}
 
+    def _example_writer(self) -> Any:
+        return types.SimpleNamespace(write=_write)
+
     def _generate_examples(self) -> Iterator[tuple[int, dict[str, Rows]]]:
         for index, rows in enumerate(self._arrays):
             example = {"rows": rows.astype(self._feature.np_dtype, copy=False)}
             yield index, example
             example.clear()  # it has been written, but TFDS holds on to every example in order to count them
+
+
+def _write(path: Path, examples: Iterable[tuple[int, bytes]]) -> None:
+    """Snappy removes padding. TFDS's own compression would take longer than reading and checking together."""
+    writer = ArrayRecordWriter(str(path), "group_size:1,snappy")
+    for _, record in examples:
+        writer.write(record)
+    writer.close()
