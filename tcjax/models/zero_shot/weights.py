@@ -5,21 +5,21 @@
 
 # Which span a sentence happens in, by `Frames` and by `Speech`.
 FRAMES = {
-    "open ends": 1.37,
-    "whole video": -2.32,
-    "cuts": 1.84,
-    "coherence": 2.58,
-    "novelty": 2.54,
-    "motion": 3.31,
-    "odd length": -4.93,
-    "ends within a loop": -5.05,
-    "long scene": -2.8,
-    "long scene that shows it": 0.99,
-    "soft maximum": 0.23,
-    "rows that show it": 0.3,
-    "rows that lack it": -0.21,
-    "rise in the video": 0.69,
-    "better elsewhere": -0.32,
+    "open ends": 1.34,
+    "whole video": -2.57,
+    "cuts": 1.75,
+    "coherence": 2.89,
+    "novelty": 2.72,
+    "motion": 3.01,
+    "odd length": -5.21,
+    "ends within a loop": -4.62,
+    "long scene": -2.42,
+    "long scene that shows it": 1.32,
+    "soft maximum": 0.22,
+    "rows that show it": 0.21,
+    "rows that lack it": -0.22,
+    "rise in the video": 0.71,
+    "better elsewhere": -0.31,
 }
 SPEECH = {
     "log length": -1.25,
@@ -30,8 +30,8 @@ SPEECH = {
 }
 
 # Whether it happens at all, where half of all sentences do.
-SEEN = {"constant": -2.85, "peak": 0.4, "log seconds": -0.22}
+SEEN = {"constant": -2.8, "peak": 0.39, "log seconds": -0.2}
 HEARD = {"constant": -3.12, "cosine": 8.89, "words": 5.59, "log cues": -0.45}
 
 # Whether a further span is another occurrence.
-AGAIN = {"constant": -1.02, "presence": -0.08, "shortfall": -0.64, "dip": 1.48}
+AGAIN = {"constant": -1.36, "presence": 0.24, "shortfall": -0.3, "dip": 1.27}
