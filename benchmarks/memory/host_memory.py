@@ -3,7 +3,7 @@
     python -m benchmarks.memory.host_memory [--videos N ...] [--sentences N] ... [FLAG OF train.py ...]
 
 Each size is started three times: with an empty cache, as a new run on that cache, and as a resume. A run is
-stopped once it has logged a few steps. Nearly every sentence is new, of made-up words.
+stopped once it has logged a few steps. There are up to 10,000 different sentences.
 """
 
 import argparse
@@ -29,7 +29,7 @@ def generate(root: Path, videos: int, rows: int, width: int, sentences: int) -> 
     rng, entries, room = np.random.default_rng(0), {}, rows // sentences
     meanings = rng.standard_normal((WORDS, width), np.float32)
     for video in range(videos):
-        words, features = rng.integers(WORDS, size=(sentences, 6)), rng.random((rows, width), np.float32)
+        words, features = rng.integers(WORDS, size=(sentences, 2)), rng.random((rows, width), np.float32)
         spans = room * np.arange(sentences)[:, None] + [0, room // 2] + rng.integers(room // 2, size=(1, 2))
         for own, (start, end) in zip(words, spans, strict=True):
             features[start:end] += meanings[own].mean(0)

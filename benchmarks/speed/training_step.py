@@ -90,7 +90,7 @@ def throughput(model: GrounderConfig, data_root: Path | None, name: str, steps: 
     with tempfile.TemporaryDirectory() as folder:
         if data_root:
             settings = {"data.root": str(data_root), "model.dtype": model.dtype, "train.steps": steps}
-            recipe = overridden(read_recipe(Path(name)), settings)
+            recipe = overridden(read_recipe(Path(name)), settings | {"data.clip_seconds": 2.0})
             task = recipe.prepare(Path(folder))
             config = dataclasses.replace(config, batch_size=recipe.train.batch_size)
         else:

@@ -64,5 +64,6 @@ def stored_recipe(out: Path) -> Recipe | None:
 
 
 def _read(recipe: str | Path | Recipe, settings: Mapping[str, Any] | None, out: Path | None = None) -> Recipe:
-    recipe = recipe if isinstance(recipe, Recipe) else read_recipe(Path(recipe), out and stored_recipe(out))
+    if not isinstance(recipe, Recipe):
+        recipe = read_recipe(Path(recipe), stored_recipe(out) if out else None)
     return overridden(recipe, json.loads(json.dumps(settings, default=os.fspath))) if settings else recipe

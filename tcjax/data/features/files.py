@@ -103,7 +103,10 @@ def write_track(path: Path, track: Track) -> None:
 def _track(place: str, read: Callable[[], tuple[np.ndarray, Mapping[str, Any]]]) -> Track:
     with at(place):
         try:
-            rows, metadata = read()
+            try:
+                rows, metadata = read()
+            except SystemError:  # rarely, Python 3.11 fails to parse a NumPy header while another thread does
+                rows, metadata = read()
         except InputError:
             raise
         except Exception as error:  # on a damaged file, each library raises types of its own

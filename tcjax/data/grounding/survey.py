@@ -58,9 +58,7 @@ class Survey:
         groups = (ids[start : start + _VIDEOS_PER_CALL] for start in range(0, len(ids), _VIDEOS_PER_CALL))
         with (
             concurrent.futures.ThreadPoolExecutor(_THREADS) as pool,
-            ReadAhead[Any](
-                (pool.submit(list, map(self._read, group)) for group in groups), _THREADS
-            ) as calls,
+            ReadAhead[Any]((pool.submit(self._read, group) for group in groups), _THREADS) as calls,
             progress_bar("Checking the features", len(ids), "videos") as advance,
         ):
             for video, sets, own in (result for call in calls for result in call.result()):
@@ -71,7 +69,10 @@ class Survey:
                 yield video.features
         self._found = Findings(videos, sums.tolist(), fingerprint.hexdigest())
 
-    def _read(self, name: str) -> tuple[Any, ...]:
-        video, sets = self._features.video_and_sets(name, self._durations[name])
-        rows = np.asarray(video.features, np.float64)
-        return video, sets, (rows.sum(0), np.einsum("tf,tf->f", rows, rows))
+    def _read(self, names: Iterable[str]) -> list[Any]:
+        results = []
+        for name in names:
+            video, sets = self._features.video_and_sets(name, self._durations[name])
+            rows = np.asarray(video.features, np.float64)
+            results.append((video, sets, (rows.sum(0), np.einsum("tf,tf->f", rows, rows))))
+        return results

@@ -1,3 +1,4 @@
+import ast
 import dataclasses
 import itertools
 import json
@@ -162,6 +163,19 @@ def test_features_are_read_once_and_a_later_start_reads_none(lamp_data, tmp_path
     np.save(root / "features/train7.npy", np.full((48, 6), np.nan, np.float32))
     with pytest.raises(InputError, match=r"train7.*NaN"):
         prepare(root)
+
+
+def test_a_header_that_python_fails_to_parse_in_a_thread_is_read_again(lamp_data, monkeypatch):
+    faults, parse = [SystemError("AST constructor recursion depth mismatch")], ast.literal_eval
+
+    def racing(text):
+        if faults:
+            raise faults.pop()
+        return parse(text)
+
+    monkeypatch.setattr(ast, "literal_eval", racing)
+    assert FeatureSet(lamp_data / "features").read("train0").rows.shape == (48, 6)
+    assert not faults
 
 
 def test_variants_use_only_the_training_words():
