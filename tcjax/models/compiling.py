@@ -31,8 +31,8 @@ def full_precision(wanted: bool = True) -> Iterator[None]:
 
 
 def padded_length(length: int, least: int) -> int:
-    """The next power of two. Finer sizes would cost more in compilations than they save in padding."""
-    return max(least, 1 << (length - 1).bit_length())
+    """The next power of two, or multiple of 4,096. Finer sizes would not repay their compilations."""
+    return max(least, min(1 << (length - 1).bit_length(), length + -length % 4096))
 
 
 def split_by_example(x: Shaped[Array, "batch ..."]) -> Shaped[Array, "batch ..."]:

@@ -64,7 +64,8 @@ def test_the_answer_follows_a_moved_event(model, video):
 
 
 @pytest.mark.parametrize(("duration", "event"), [(600, (500, 510)), (3000, (2980, 2996))])
-def test_long_videos_go_in_whole(model, lamp_features, duration, event):
+def test_long_videos_go_in_whole(model, lamp_features, duration, event, monkeypatch):
+    monkeypatch.setattr("tcjax.models.predictor._LEAST_CLIPS", 2048)  # so that both share a program
     video = Video("long", duration, lamp_features(duration // 2, {"red": event}))
     (found,) = model.ground(video, SENTENCES[:1])
     assert iou(found.moments[0].span, event) > 0.6
@@ -143,11 +144,14 @@ def test_the_grounder_finds_a_long_event_that_fills_its_video_whole(open_run, la
     assert iou(found.moments[0].span, (0, 2 * rows)) > 0.8
 
 
+@pytest.mark.slow
 def test_steps_that_do_not_fit_in_memory_get_the_same_places(open_run, video, monkeypatch):
     model, steps = tcjax.load(open_run), SENTENCES * 9
     expected = model.align(video, steps)
     monkeypatch.setattr(predictor, "_KEPT_ROWS", 1)
-    assert [step.moments for step in model.align(video, steps)] == [step.moments for step in expected]
+    monkeypatch.setattr(predictor, "_ROWS_PER_CALL", 1)
+    found = model.align(video, steps)
+    np.testing.assert_allclose(*([step.moments for step in own] for own in (found, expected)), atol=1e-4)
 
 
 def test_the_proposals_for_an_alignment_skip_the_routed_blocks(open_run, video, monkeypatch):
@@ -163,6 +167,5 @@ def test_the_proposals_for_an_alignment_skip_the_routed_blocks(open_run, video, 
         return run
 
     monkeypatch.setattr(predictor, "_program", measured)
-    (model := tcjax.load(open_run)).ground(video, SENTENCES)
-    model.align(video, SENTENCES)
+    tcjax.load(open_run).align(video, SENTENCES)
     assert work[True] < 0.6 * work[False]

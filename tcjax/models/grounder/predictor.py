@@ -17,7 +17,7 @@ from tcjax.decoding.scores import SpanTable
 from tcjax.decoding.seconds import aligned, moments
 from tcjax.decoding.steps import listed_presence, ordered_spans
 from tcjax.models.answering import sigmoid, verdicts
-from tcjax.models.compiling import jit_model
+from tcjax.models.compiling import jit_model, padded_length
 from tcjax.models.grounder.embedding import Inputs
 from tcjax.models.grounder.heads import SpanTerms
 from tcjax.models.grounder.model import Grounder
@@ -34,8 +34,8 @@ from tcjax.models.predictor import (
 )
 from tcjax.timeline import Grounding, Intervention, Question, Span, Verdict, Video
 
-_STEPS_PER_CALL = 16
-_KEPT_ROWS = 1 << 22  # over all steps, at 20 bytes each. Beyond it, `align` runs the network again instead
+_MOST_STEPS, _ROWS_PER_CALL = 16, 1 << 17  # a call needs about 3 kB for each row of each step
+_KEPT_ROWS = 1 << 24  # over all steps, at 20 bytes each. Beyond it, `align` runs the network again instead
 _LEAST_ODDS, _MOST_ODDS = -3.0, 6.0  # of a step's presence, as they add to the cost of leaving it out
 
 _FETCHED = {
@@ -73,7 +73,7 @@ class GrounderPredictor(Predictor):
             kept = jax.device_get({name: results[name] for name in (*_FETCHED["spans"], "happens")})
             return jax.tree.map(lambda array: array[start - near.start :], kept)
 
-        found = _by_step(refine, _STEPS_PER_CALL - 2 * REACH, rows)
+        found = _by_step(refine, _steps_per_call(rows) - 2 * REACH, rows)
         relevance, odds = np.empty((len(steps), rows), np.float32), np.empty(len(steps))
         for step, results in enumerate(map(found, range(len(steps)))):
             relevance[step], odds[step] = results["relevance"][:rows], results["happens"]
@@ -120,7 +120,7 @@ class GrounderPredictor(Predictor):
             proposals: bool = False,
         ) -> Results:
             (segments, coverage), layers = placed, 2 * self._grounder.config.depth
-            size = _STEPS_PER_CALL if segments else SENTENCES_PER_CALL
+            size = _steps_per_call(clips) if segments or proposals else SENTENCES_PER_CALL
             texts = block(tokens, size, *tokens[0].shape), block(asked, size, 2), np.int32(len(segments))
             placement = Placement._make([block(segments, size, 2), block(coverage, size, clips)])
             redirect = self._redirection(changes, layers, clips) if changes else None
@@ -140,12 +140,17 @@ def _placement(
     video: Video, propose: Callable[[int, int], Results], skip: Float[np.ndarray, " steps"]
 ) -> tuple[list[np.ndarray], list[np.ndarray]]:
     """Each step's segment and coverage, as `paragraph.place` gives them for a paragraph of one call."""
-    proposed = _by_step(propose, SENTENCES_PER_CALL, len(np.asarray(video.features)))
-    segments, coverage = [], []
+    rows, segments, coverage = len(np.asarray(video.features)), [], []
+    proposed = _by_step(propose, _steps_per_call(rows), rows)
     for own in posteriors(lambda step: span_table(video, proposed(step)), skip):
         segments.append(own.voters.spans[own.voters.log_weights.argmax()].copy())
-        coverage.append(own.coverage)
+        coverage.append(own.coverage.astype(np.float16))
     return segments, coverage
+
+
+def _steps_per_call(rows: int) -> int:
+    """Fewer in a long video, but enough for two steps and their neighbours."""
+    return min(max(_ROWS_PER_CALL // padded_length(rows, 1), 2 * REACH + 2), _MOST_STEPS)
 
 
 def _slices(sentences: int) -> list[slice]:
@@ -155,7 +160,7 @@ def _slices(sentences: int) -> list[slice]:
 def _by_step(call: Callable[[int, int], Results], steps: int, rows: int) -> Callable[[int], Results]:
     """A step's results, from a `call` that gives those of a range of `steps`. The latest calls are kept."""
 
-    @functools.lru_cache(max(1, _KEPT_ROWS // (steps * rows)))
+    @functools.lru_cache(max(1, _KEPT_ROWS // (steps * padded_length(rows, 1))))
     def fetched(start: int) -> Results:
         return jax.device_get(call(start, start + steps))
 
