@@ -43,6 +43,7 @@ def test_it_gives_the_same_answers(kind, tmp_path):
     np.testing.assert_allclose(chances, stored["verdicts"].ravel(), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_it_serves_as_a_start(lamp_data, tmp_path):
     old = Run.open(unpacked("own", tmp_path / "old"))
     settings = {"data.root": str(lamp_data), "data.clip_seconds": 2.0, "init": str(old.path)}

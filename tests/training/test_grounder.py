@@ -142,6 +142,7 @@ def test_a_run_starts_from_an_earlier_one(open_run, lamp_data, tmp_path):
     [
         ("lamp_run", [], "needs a run of the open-vocabulary"),
         ("open_run", ["--model.width=8"], "width is 16"),
+        ("open_run", ["--model.text-encoder=other"], "text_encoder is words"),
         ("open_run", ["--data.clip-seconds=1.97"], "rows of 2 s"),
     ],
 )
@@ -152,8 +153,9 @@ def test_a_start_that_does_not_fit_is_refused(run, flags, message, request, trai
 
 
 def test_a_start_passes_on_its_shape_and_words_and_warns_of_seen_videos(
-    open_run, lamp_data, tmp_path, caplog
+    open_run, lamp_data, tmp_path, caplog, monkeypatch
 ):
+    monkeypatch.setattr(Grounder, "initial_params", lambda *_: {})
     settings = {"data.root": str(lamp_data), "data.validation": "train.json", "data.clip_seconds": 2.0}
     overridden(read_recipe(Path("grounder")), settings | {"init": str(open_run)}).prepare(tmp_path)
     model = Run.open(tmp_path).recipe.model

@@ -46,13 +46,13 @@ class Earlier:
     def config(self, given: GrounderConfig) -> GrounderConfig:
         """The earlier shape and text encoder, wherever `given` has the default."""
         assert isinstance(self.run.recipe, GrounderRecipe)
-        old = {name: getattr(self.run.recipe.model, name) for name in given.SHAPE}
+        old = {name: getattr(self.run.recipe.model, name) for name in (*given.SHAPE, "text_encoder")}
         for name, value in old.items():
             if getattr(given, name) not in (value, getattr(GrounderConfig, name)):
                 raise InputError(
                     f"{self.run.path}: its model.{name} is {value}; to start from it, this run's must be too"
                 )
-        return dataclasses.replace(given, text_encoder=self.run.recipe.model.text_encoder, **old)
+        return dataclasses.replace(given, **old)
 
     def params(self, new: Any) -> Any:
         """Its weights, and those of `new` for any branch that it lacks. Such a branch starts at zero."""
