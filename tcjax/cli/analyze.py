@@ -20,6 +20,7 @@ from tcjax.cli.outputs import check_outputs
 from tcjax.evaluation.analysis.intervention import ALPHAS
 from tcjax.evaluation.analysis.running import Study
 from tcjax.evaluation.formats.prediction_file import PredictionFile
+from tcjax.io import progress
 from tcjax.loading.benchmark import Benchmark
 from tcjax.report.analysis import analysis_document
 from tcjax.report.analysis_page import PLOTS, write_analysis, write_plots
@@ -50,13 +51,13 @@ def main(argv: Sequence[str] | None = None) -> None:
             (answers.annotations, answers.trained_on) if answers else (benchmark.labels(), frozenset())
         )
         analysis = study(annotations=labels, trained_on=seen).of_files(
-            options.attention, answers, arguments.track
+            options.attention, answers, progress.track
         )
     else:
         evaluation = benchmark.evaluation(model := manner.load_model(options))
         labels, name = evaluation.annotations, Path(model.name).name if options.model else model.name
         planned = study(annotations=labels, trained_on=model.trained_on)
-        analysis = planned.of_model(model.model, evaluation, arguments.track, options.save_heads)
+        analysis = planned.of_model(model.model, evaluation, progress.track, options.save_heads)
     try:
         write_analysis(
             analysis, data=labels.path.name, model=name, **picked(options, *_REPORTS, "plots", "plot_format")

@@ -4,15 +4,12 @@ import argparse
 import dataclasses
 import inspect
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar, get_args
 
-from tcjax.data.annotations import Annotations, read_annotations, read_durations
-from tcjax.data.annotations.queries import TEST, VALIDATION
-from tcjax.data.annotations.times import Hints, TimeFormat
+from tcjax.data.annotations.times import TimeFormat
 from tcjax.errors import InputError
-from tcjax.io.progress import progress_bar
 
 T = TypeVar("T")
 
@@ -133,34 +130,3 @@ def picked(options: argparse.Namespace, *names: str) -> dict[str, Any]:
 def filled(kind: type[T], options: argparse.Namespace) -> T:
     """A dataclass, from the options that are named as its fields."""
     return kind(**picked(options, *(field.name for field in dataclasses.fields(kind))))  # type: ignore[arg-type]
-
-
-def load_durations(paths: Sequence[Path], time_format: TimeFormat | None = None) -> dict[str, float]:
-    return {
-        video: seconds
-        for path in paths
-        for video, seconds in read_durations(path, time_format=time_format).items()
-    }
-
-
-def load_hints(options: argparse.Namespace, own: Hints | None = None) -> Hints:
-    """The reading options, and for what they leave open, a run's `own` settings."""
-    own = own or Hints()
-    durations = {**own.durations, **load_durations(options.durations, options.time_format)}
-    return Hints(durations, options.time_format or own.time_format)
-
-
-def load_annotations(
-    path: Path, hints: Hints, split: str | None = None, defaults: Sequence[str] = (TEST, VALIDATION)
-) -> Annotations:
-    """The queries of `split` or, in a file that a `split` column divides, of the first of the `defaults`."""
-    annotations = read_annotations(path, durations=hints.durations, time_format=hints.time_format)
-    return annotations.to_score(split, defaults)
-
-
-def track(items: Sequence[T], description: str, unit: str = "videos") -> Iterable[T]:
-    """The items, behind a progress bar if standard error is a terminal."""
-    with progress_bar(description, len(items), unit) as advance:
-        for item in items:
-            yield item
-            advance(1)

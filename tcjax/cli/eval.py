@@ -24,6 +24,7 @@ from tcjax.cli.arguments import FILE, FLAG, FOLDER, picked
 from tcjax.cli.outputs import check_outputs
 from tcjax.evaluation.systems import distinct_names
 from tcjax.evaluation.tasks import TASKS
+from tcjax.io import progress
 from tcjax.loading.benchmark import Answers, Benchmark, Contender
 from tcjax.loading.sources import is_file
 from tcjax.report import query_table
@@ -54,7 +55,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     systems: list[Contender] = [options.predictions or (answers if options.answers else model)]
     systems += [Path(own) if is_file(own) else functools.partial(model, own) for _, own in options.compare]
     settings = picked(options, "tasks", "by", "prediction_columns", "save_predictions", "resume_anyway")
-    track = functools.partial(arguments.track, description="Evaluating")
+    track = functools.partial(progress.track, description="Evaluating")
     with arguments.filled(Cluster, options).joined() as peers, contextlib.ExitStack() as stack:
         if not any(map(callable, systems)):  # files become millions of objects, none of them in a cycle
             gc.disable()

@@ -75,6 +75,5 @@ def _entry(command: str, run: Path, path: Path) -> Record:
 def _entries(run: Path) -> list[Record]:
     if not storage.located(ledger := run / _LEDGER).is_file():
         return []
-    content = files.read_text(ledger)
-    with fields.at(ledger):
+    with files.reading(ledger) as content:
         return [fields.record(value) for _, value in files.json_values(content)]

@@ -22,6 +22,7 @@ from tcjax.cli.outputs import check_outputs
 from tcjax.data.annotations.queries import TEST, TRAIN, VALIDATION
 from tcjax.errors import printable
 from tcjax.evaluation.probe_files import KINDS, write_probes
+from tcjax.io import progress
 from tcjax.loading.benchmark import Benchmark
 from tcjax.loading.imported import language_model
 
@@ -49,6 +50,6 @@ def main(argv: Sequence[str] | None = None) -> None:
     benchmark = arguments.filled(Benchmark, options)
     labels = benchmark.labels(splits=(TRAIN,) if options.kind == "vtune" else (TEST, VALIDATION))
     llm = options.llm and language_model(options.llm, options.llm_model, options.workers)
-    track = functools.partial(arguments.track, description="Writing", unit="sentences")
+    track = functools.partial(progress.track, description="Writing", unit="sentences")
     summary = write_probes(options.kind, labels, options.out, options.seed, benchmark.source(), llm, track)
     print(*map(printable, summary), sep="\n")

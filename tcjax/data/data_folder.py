@@ -49,13 +49,8 @@ def named(root: Path, split: str, *, con: bool = False) -> list[Path]:
 
 def of_other_kinds(root: Path) -> list[Path]:
     """The files in a local folder that are named for a split, but are neither annotations nor videos."""
-    found = sorted(file for listing in _listings(root) for file in listing)
-    known = (*SUFFIXES, *VIDEO_SUFFIXES)
-    return [
-        file
-        for file in found
-        if file.is_file() and words(file) & _SPLITS and file.suffix.lower() not in known
-    ]
+    found = sorted(file for listing in _listings(root) for file in listing if words(file) & _SPLITS)
+    return [f for f in found if f.is_file() and f.suffix.lower() not in (*SUFFIXES, *VIDEO_SUFFIXES)]
 
 
 def duration_files(root: Path) -> list[Path]:

@@ -121,10 +121,10 @@ def _read_instructions(path: Path) -> list[Pair] | None:
     """The pairs of a TimeIT or VTune file; None for another kind of file."""
     file, _ = file_and_split(path)
     content = content_of(files.read_bytes(file), file)
+    if not (isinstance(content, str) and files.is_json(content)):
+        return None
     with fields.at(path):
-        records = (
-            list(files.json_records(content)) if isinstance(content, str) and files.is_json(content) else []
+        records = list(files.objects(files.json_records(content)))
+        return (
+            list(map(Pair._make, instructions.pairs(records))) if records and "QA" in records[0][1] else None
         )
-        if not (records and isinstance(records[0][1], dict) and "QA" in records[0][1]):
-            return None
-        return [Pair(*found) for found in instructions.pairs(files.objects(records))]

@@ -4,7 +4,6 @@ import collections
 import dataclasses
 import json
 import re
-import tomllib
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -27,12 +26,8 @@ def read_prompts(name: str | Path, base: Prompts) -> Prompts:
         return PRESETS[str(name)]
     if not (path := Path(name)).suffix and not path.exists():
         raise InputError(f"{path}: no such file, nor one of the presets {', '.join(PRESETS)}")
-    content = files.read_text(path)
-    with fields.at(path):
-        try:
-            entry = fields.record(json.loads(content) if files.is_json(content) else tomllib.loads(content))
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"neither TOML nor JSON: {error}") from None
+    with files.reading(path) as content:
+        entry = files.json_record(content) if files.is_json(content) else files.toml_record(content)
         files.check_version({"version": entry.pop("version", _VERSION)}, "version", _VERSION)
         if unknown := sorted(entry.keys() - vars(base).keys()):
             raise InputError(f"{fields.some(unknown)} is no kind of prompt; they are {', '.join(vars(base))}")

@@ -59,9 +59,8 @@ def split_sentences(paragraph: str) -> list[str]:
     """A line break ends a sentence, as does a full stop that does not belong to an abbreviation."""
     sentences: list[str] = []
     for line in _from_lines(paragraph):
-        parts = (
-            [part.strip() for part in _segmenter().segment(line)] if re.search("[.!?。！？].", line) else []
-        )
+        may_divide = re.search("[.!?。！？].", line)
+        parts = [part.strip() for part in _segmenter().segment(line)] if may_divide else []
         if "".join("".join(parts).split()) != "".join(line.split()):  # the segmenter drops some symbols
             parts = [line]
         for before, part in itertools.pairwise(["", *parts]):
@@ -86,13 +85,8 @@ def _from_lines(content: str) -> list[str]:
         if "\0" in raw:
             raise InputError(f"line {number}: not text")
         indent = len(wide := raw.expandtabs()) - len(wide.lstrip())
-        lines.append(
-            _Line(
-                number,
-                indent,
-                raw.strip() if _RULE.fullmatch(raw.strip()) else _EMPHASIS.sub(r"\2", raw.strip()),
-            )
-        )
+        text = raw.strip()
+        lines.append(_Line(number, indent, text if _RULE.fullmatch(text) else _EMPHASIS.sub(r"\2", text)))
     steps: list[str] = []
     last = None
     for index, line in enumerate(lines):
@@ -118,11 +112,8 @@ def _is_heading(line: _Line, following: Sequence[_Line]) -> bool:
         return False
     under = list(itertools.takewhile(lambda other: other.text and other.indent > line.indent, following))
     is_list = len(under) == 2 and not (len(line.text.split()) > 3 and under[0].text[0].islower())
-    return (
-        is_list
-        or bool(_HEADING.fullmatch(line.text))
-        or any(set(other.text) == {"="} for other in following[:1])
-    )
+    is_underlined = any(set(other.text) == {"="} for other in following[:1])
+    return is_list or is_underlined or bool(_HEADING.fullmatch(line.text))
 
 
 def _from_json(content: str) -> list[str]:

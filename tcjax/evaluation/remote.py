@@ -102,8 +102,7 @@ class RemoteModel:
         return None
 
     def _read(self, path: Path) -> None:
-        content = files.read_text(path)
-        with at(path):
+        with files.reading(path) as content:
             for place, value in files.json_records(content):
                 with at(place):
                     entry = fields.record(value)

@@ -49,23 +49,20 @@ def write_excerpt(source: Path, span: Span, path: Path, source_times: Clock = np
         silent = Path(stack.enter_context(tempfile.TemporaryDirectory()), "picture.mp4")
         write_video(silent, frames, fps)
         start, samples, sounds = index.origin + span.start, round(count / fps * _SAMPLE_RATE), {}
+        heard = (
+            source_times(span.start + np.arange(0.5, samples) / _SAMPLE_RATE) - span.start
+        ) * _SAMPLE_RATE
         for language, tracks in languages.items():
             mix = np.sum([_sound(stack.enter_context(opened(source)), n, start, samples) for n in tracks], 0)
-            heard = (
-                source_times(span.start + np.arange(0.5, samples) / _SAMPLE_RATE) - span.start
-            ) * _SAMPLE_RATE
-            sounds[language] = mix[:, heard.astype(int).clip(0, samples - 1)] / max(
-                1, np.abs(mix).max(initial=0) / _CEILING
-            )
+            mix /= max(1, np.abs(mix).max(initial=0) / _CEILING)
+            sounds[language] = mix[:, heard.astype(int).clip(0, samples - 1)]
         _add_sound(stack.enter_context(opened(silent)), sounds, path)
 
 
 def _languages(container: InputContainer) -> dict[str, list[int]]:
     """The sound tracks of each language, the default one's first."""
     found: dict[str, list[int]] = {}
-    for track in sorted(
-        container.streams.audio, key=lambda track: not track.disposition & Disposition.default
-    ):
+    for track in sorted(container.streams.audio, key=lambda own: not own.disposition & Disposition.default):
         if track.codec_context:
             found.setdefault(track.language or "und", []).append(track.index)
     return found

@@ -49,10 +49,8 @@ def _filters(frame: av.VideoFrame) -> list[str]:
     if frame.colorspace == _YCGCO:  # which FFmpeg's scaler refuses
         filters += ["colorspace=all=bt709:iall=bt709:ispace=ycgco:fast=1"]
     elif frame.color_trc in _HDR_TRANSFERS or frame.color_primaries == _WIDE_PRIMARIES:
-        filters += [
-            "scale=out_primaries=bt709:out_transfer=bt709:intent=relative_colorimetric",
-            "format=rgb24",
-        ]
+        filters += ["scale=out_primaries=bt709:out_transfer=bt709:intent=relative_colorimetric"]
+        filters += ["format=rgb24"]
     return filters
 
 

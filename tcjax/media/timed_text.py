@@ -55,10 +55,8 @@ def read_cues(path: str | Path, *, may_be_damaged: bool = False) -> list[Cue]:
     lines = [line.strip(" \t\ufeff") for line in re.split(r"\r*\n|\r", content)]
     with at(path):
         found = list(_cues(lines, is_webvtt=content.lstrip().startswith("WEBVTT")))
-        cues, faults = (
-            [c for c in found if isinstance(c, Cue)],
-            [f for f in found if isinstance(f, InputError)],
-        )
+        cues = [cue for cue in found if isinstance(cue, Cue)]
+        faults = [fault for fault in found if isinstance(fault, InputError)]
         if faults and not (may_be_damaged and cues):
             raise faults[0]
         if not (worded := [cue for cue in cues if cue.text]):
@@ -128,11 +126,10 @@ def _without_notes(lines: Sequence[str]) -> Iterator[str]:
     """WebVTT's other blocks become blank. One runs to a blank line, or to a cue's times."""
     in_note = False
     for before, line in itertools.pairwise(["", *lines]):
-        in_note = (
-            bool(line) and not _TIMING.fullmatch(line)
-            if in_note
-            else not before and bool(_WEBVTT_NON_CUE.match(line))
-        )
+        if in_note:
+            in_note = bool(line) and not _TIMING.fullmatch(line)
+        else:
+            in_note = not before and bool(_WEBVTT_NON_CUE.match(line))
         yield "" if in_note else line
 
 

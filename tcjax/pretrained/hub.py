@@ -107,8 +107,7 @@ def sampled_digest(weights: Iterable[Path], settings: bytes = b"") -> str:
 
 def read_json(path: Path) -> dict[str, Any]:
     """A model's `config.json`, or another of its settings files."""
-    content = files.read_text(path)
-    with fields.at(path):
+    with files.reading(path) as content:
         try:
             return fields.record(json.loads(content))
         except (json.JSONDecodeError, RecursionError) as error:

@@ -29,7 +29,7 @@ class Weights:
     def __init__(self, path: Path, dtype: DTypeLike = np.float32) -> None:
         self.path, self.dtype, self._prefix = path, np.dtype(dtype), ""
         self._maps: dict[Path, dict[str, np.ndarray]] = {}
-        self.files = [path.with_name(name) for name in shard_names(path)] if _is_index(path) else [path]
+        self.files = [*map(path.with_name, shard_names(path))] if path.suffix == ".json" else [path]
         if missing := [file.name for file in self.files if not file.is_file()]:
             raise InputError(f"{path}: the weights are incomplete without {some(missing)}")
         self._entries: dict[str, tuple[Path, tuple[int, ...]]] = {}
@@ -118,10 +118,6 @@ def _mapped(file: Path) -> dict[str, np.ndarray]:
         for name, entry in json.loads(content[8:start].tobytes()).items()
         if name != "__metadata__" and entry["dtype"] == "F32"
     }
-
-
-def _is_index(path: Path) -> bool:
-    return path.suffix == ".json"
 
 
 @contextlib.contextmanager

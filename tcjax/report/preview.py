@@ -25,7 +25,8 @@ from tcjax.timeline import Span
 
 MAX_BYTES = 32 << 20
 
-_CODECS = {"video/mp4": ("h264",), "video/webm": ("vp8", "vp9")}
+_PLAYED = {("mov", ".mp4", "h264"): "video/mp4"}
+_PLAYED |= {("matroska", ".webm", codec): "video/webm" for codec in ("vp8", "vp9")}
 _COPY_FRAMES, _COPY_FPS, _COPY_PIXELS = 1500, 15, 480
 _STILLS, _STILL_PIXELS = 12, 128
 _CLOCK_TOLERANCE = 0.05  # seconds, or about a frame, between the clocks of a browser and of the answers
@@ -56,7 +57,8 @@ def preview(path: Path, window: Span | None = None) -> Preview:
             f"The video {reason}, so this is a small, silent copy at {probe(path).fps:.3g} frames a second."
         )
     whole = Span(0.0, read_index(path).duration)
-    stills = [*map(_still, frames_at(path, (np.arange(_STILLS) + 0.5) * whole.end / _STILLS))]
+    frames = frames_at(path, (np.arange(_STILLS) + 0.5) * whole.end / _STILLS)
+    stills = [picture_url(_within(frame, _STILL_PIXELS), "jpeg") for frame in frames]
     with file_errors(path):
         return Preview(data_url(media_type, path.read_bytes()), stills, note, whole)
 
@@ -71,17 +73,10 @@ def _media_type(path: Path) -> str | None:
     index = read_index(path)
     with opened(path) as container:
         stream, *others = container.streams.video
-        if (
-            others
-            or abs(index.origin) > _CLOCK_TOLERANCE
-            or stream.codec_context.pix_fmt not in ("yuv420p", "yuvj420p")
-        ):
+        codec, form = stream.codec_context, (container.format.name.partition(",")[0], path.suffix.lower())
+        if others or abs(index.origin) > _CLOCK_TOLERANCE or codec.pix_fmt not in ("yuv420p", "yuvj420p"):
             return None
-        form = container.format.name.partition(",")[0], path.suffix.lower()
-        media_type = {("mov", ".mp4"): "video/mp4", ("matroska", ".webm"): "video/webm"}.get(form, "")
-        return (
-            media_type if stream.codec_context.codec.canonical_name in _CODECS.get(media_type, ()) else None
-        )
+        return _PLAYED.get((*form, codec.codec.canonical_name))
 
 
 def _small_copy(path: Path) -> Path:
@@ -94,10 +89,6 @@ def _small_copy(path: Path) -> Path:
         times = (np.arange(math.ceil(info.duration * fps)) + 0.5) / float(fps)
         write_video(copy, (np.asarray(_within(frame, _COPY_PIXELS)) for frame in frames_at(path, times)), fps)
     return copy
-
-
-def _still(frame: Frame) -> str:
-    return picture_url(_within(frame, _STILL_PIXELS), "jpeg")
 
 
 def _within(frame: Frame, pixels: int) -> Image.Image:

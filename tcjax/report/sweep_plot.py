@@ -29,9 +29,8 @@ class _Arm(NamedTuple):
 
 def sweep_plot(path: Path, file_format: str) -> bytes:
     """A panel for each number that some arms change, with all else as in the reference."""
-    content = files.read_text(path)
-    with fields.at(path):
-        entry = fields.record(next(files.json_values(content))[1])
+    with files.reading(path) as content:
+        entry = files.json_record(content)
         if VERSION_KEY not in entry:
             raise InputError("expected what `tcjax sweep --json` writes")
         files.check_version(entry, VERSION_KEY, VERSION)

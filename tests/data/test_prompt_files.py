@@ -51,7 +51,7 @@ def test_the_wordings_of_vtune_pairs_are_recovered(tmp_path):
         ('grounding = "{sentence} {"', "brace doubled"),
         ("absent = []", "'absent' has no wording"),
         ('{"ground": "{sentence}"}', "'ground' is no kind of prompt"),
-        ("When is {sentence}?", "neither TOML nor JSON"),
+        ("When is {sentence}?", "not TOML"),
         ("version = 2", "reads 1"),
     ],
 )

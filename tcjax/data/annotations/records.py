@@ -122,13 +122,9 @@ def _ego4d_queries(video: str, clip: Record) -> Iterator[Query | None]:
                     begins = required(clip, "video_start_sec", fields.number)
                     span = Span(whole.start - begins, whole.end - begins)
                 name = ego4d_id(annotation, index) if "annotation_uid" in annotation else None
-                columns = other_columns(
-                    entry, [key for key in entry if re.search("^query$|_sec|_frame", key)]
-                )
-                windows = (span,) if span else ()
-                yield (
-                    Query(video, fields.words(sentence), windows, name, columns=columns) if sentence else None
-                )
+                known = [key for key in entry if re.search("^query$|_sec|_frame", key)]
+                windows, columns = (span,) if span else (), other_columns(entry, known)
+            yield Query(video, fields.words(sentence), windows, name, columns=columns) if sentence else None
 
 
 def _ego4d_span(entry: Record, clock: str) -> Span | None:

@@ -94,15 +94,12 @@ def read_queries(sheet: Sheet, seconds: Callable[[str], float], *, labelled: boo
         cells = {name: row[place] for name, place in sheet.places.items()}
         with at(f"line {line}"):
             span = read_span(cells, "start", "end", seconds) if labelled else None
-            queries.append(
-                Query(
-                    required(cells, "video", video),
-                    required(cells, "sentence", lambda cell: fields.words(_intact(cell))),
-                    (span,) if span else (),
-                    id=cells.get("qid") or None,
-                    columns=(*((heading, row[place]) for heading, place in others.items()), *split),
-                )
-            )
+            name = required(cells, "video", video)
+            sentence = required(cells, "sentence", lambda cell: fields.words(_intact(cell)))
+        columns = (*((heading, row[place]) for heading, place in others.items()), *split)
+        queries.append(
+            Query(name, sentence, (span,) if span else (), cells.get("qid") or None, columns=columns)
+        )
     check_splits(queries, [f"line {line}" for line, _ in sheet.rows])
     return queries
 

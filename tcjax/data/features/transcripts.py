@@ -44,10 +44,8 @@ class Transcript:
         rows = np.zeros((len(self.edges) - 1, width), np.float32)
         for start, end, text in self.cues:
             end = max(end, start + _INSTANT_SECONDS)
-            first, last = (
-                np.searchsorted(self.edges[1:], start, "right"),
-                np.searchsorted(self.edges[:-1], end),
-            )
+            first = np.searchsorted(self.edges[1:], start, "right")
+            last = np.searchsorted(self.edges[:-1], end)
             seconds = np.diff(self.edges[first : last + 1].clip(start, end)).round(6)
             rows[first:last] += np.outer(seconds, vectors[text])
         lengths = np.linalg.norm(rows, axis=1, keepdims=True)

@@ -13,7 +13,7 @@ from tcjax.evaluation.analysis import estimates
 from tcjax.evaluation.analysis.estimates import Estimate
 from tcjax.evaluation.analysis.samples import PROBED, VERSION, VERSION_KEY
 from tcjax.io import fields, files
-from tcjax.io.fields import Record, at, list_of, optional, required
+from tcjax.io.fields import Record, list_of, optional, required
 from tcjax.timeline import Span
 
 _Values = dict[tuple[str, Hashable], float]
@@ -63,9 +63,8 @@ class EarlierAnalysis:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        content = files.read_text(path)
-        with at(path):
-            entry = fields.record(next(files.json_values(content))[1])
+        with files.reading(path) as content:
+            entry = files.json_record(content)
             if VERSION_KEY not in entry:
                 raise InputError("expected what `tcjax analyze --json` writes")
             files.check_version(entry, VERSION_KEY, VERSION)

@@ -50,7 +50,7 @@ class HeadChoice:
     def read(cls, path: Path) -> "HeadChoice":
         content, pair = files.read_text(path), fields.list_of(fields.index)
         with fields.at(path):
-            entry = fields.record(next(files.json_values(content))[1])
+            entry = files.json_record(content)
             if _VERSION_KEY not in entry:
                 raise InputError("not a choice of heads; `tcjax analyze --save-heads FILE` writes one")
             files.check_version(entry, _VERSION_KEY, _VERSION)
