@@ -54,7 +54,7 @@ def _teach_colours(monkeypatch):
 def colours(tiny_siglip, tmp_path, monkeypatch):
     """The folder of a SigLIP that knows the colours. Works in `tmp_path`, with a cache of its own."""
     monkeypatch.setenv("TCJAX_CACHE", str(tmp_path / ".cache"))
-    monkeypatch.setattr("tcjax.cli.answers.use_compilation_cache_if_needed", lambda: None)
+    monkeypatch.setattr("tcjax.cli.model_options.use_compilation_cache_if_needed", lambda: None)
     monkeypatch.setattr("tcjax.models.zero_shot.speech.sentence_encoder", lambda: None)
     monkeypatch.chdir(tmp_path)
     _teach_colours(monkeypatch)

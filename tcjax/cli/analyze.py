@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tcjax.cli import arguments, manner
+from tcjax.cli import arguments, model_options
 from tcjax.cli.arguments import FILE, FLAG, FOLDER, picked
 from tcjax.cli.outputs import check_outputs
 from tcjax.evaluation.analysis.intervention import ALPHAS
@@ -54,7 +54,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             options.attention, answers, progress.track
         )
     else:
-        evaluation = benchmark.evaluation(model := manner.load_model(options))
+        evaluation = benchmark.evaluation(model := model_options.load_model(options))
         labels, name = evaluation.annotations, Path(model.name).name if options.model else model.name
         planned = study(annotations=labels, trained_on=model.trained_on)
         analysis = planned.of_model(model.model, evaluation, progress.track, options.save_heads)
@@ -71,10 +71,10 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser.usage = "%(prog)s (--run RUN | --model NAME | --attention DIR | --sweep FILE) [options]"
     count: dict[str, Any] = {"type": arguments.count, "metavar": "N"}
     sources = parser.add_argument_group("what to analyze").add_mutually_exclusive_group(required=True)
-    manner.add_model_options(sources)
+    model_options.add_model_options(sources)
     sources.add_argument("--attention", **FOLDER, help="another framework's attention, in .npz files")
     sources.add_argument("--sweep", **FILE, help="the --json of `tcjax sweep`, to plot scores by setting")
-    manner.add_options(parser.add_argument_group("how it is asked"), routes=False, served=False)
+    model_options.add_options(parser.add_argument_group("how it is asked"), routes=False, served=False)
 
     arguments.add_data_options(group := parser.add_argument_group("what to analyze it on"))
     group.add_argument("--predictions", **FILE, help="the answers that go with --attention")
@@ -97,7 +97,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
     options = parser.parse_args(argv)
     options.compare, *more = options.compare or [None]
-    for_models = (*arguments.DATA_OPTIONS, *manner.OPTIONS, "alphas", "no_order", "save_heads")
+    for_models = (*arguments.DATA_OPTIONS, *model_options.OPTIONS, "alphas", "no_order", "save_heads")
     parser.exclude(options, "attention", for_models)
     parser.exclude(options, "sweep", [*for_models, *_REPORTS, "annotations", "compare"])
     parser.exclude(options, "no_intervention", ["alphas"])

@@ -11,17 +11,16 @@ from pathlib import Path
 from typing import Any
 
 from tcjax.asking.finder import Answer, Finder, Hit, open_speech
-from tcjax.cli import arguments, manner
+from tcjax.cli import arguments, model_options
 from tcjax.errors import InputError, printable
 from tcjax.io import fields, files
 from tcjax.io.fields import Record
-from tcjax.loading import LoadedModel, load
+from tcjax.loading import LoadedModel
 from tcjax.loading.feature_kind import check_source
 from tcjax.media.subtitles import file_beside
 from tcjax.media.timed_text import read_cues
 from tcjax.report.document import Document, Table, print_document
 from tcjax.report.spans import during
-from tcjax.runtime import use_compilation_cache_if_needed
 from tcjax.timeline import Grounding, Moment, Span, Video
 from tcjax.timeline.clock import format_clock
 
@@ -36,7 +35,7 @@ def add_options(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     """Adds the options for the model and for the output, and returns the group of the latter."""
     group = parser.add_argument_group("the model")
     add = group.add_argument
-    add("--run", help="a run folder, or a SigLIP, SmolVLM2 or Qwen2.5-VL model (default: zero-shot SigLIP)")
+    add("--run", help="a run folder, a SigLIP or a Video-LLM (default: zero-shot SigLIP)")
     add("--clip-seconds", type=float, metavar="S", help="the zero-shot model sees a frame every S (0.5)")
     arguments.add_max_frames_option(group)
     arguments.add_encoder_option(group)
@@ -88,12 +87,6 @@ def window(options: argparse.Namespace, duration: float) -> Span | None:
     return Span(start, min(end, duration))
 
 
-def load_model(options: argparse.Namespace) -> LoadedModel:
-    use_compilation_cache_if_needed()
-    reading = {name: getattr(options, name) for name in ("clip_seconds", "max_frames", "encoder")}
-    return load(options.run, **reading, **manner.given(options))
-
-
 def open_video(options: argparse.Namespace, sentences: Sequence[str]) -> tuple[Finder, list[str]]:
     """Faults show in the order of their cost: before a model is fetched, and before the video is encoded.
 
@@ -103,7 +96,7 @@ def open_video(options: argparse.Namespace, sentences: Sequence[str]) -> tuple[F
         window(options, duration)
     if options.subtitles:
         read_cues(options.subtitles, may_be_damaged=True)
-    model = load_model(options)
+    model = model_options.load_model(options)
     model.check_sentences(sentences)
     video = model.video(options.video)
     speech = None if options.no_subtitles else open_speech(video, options.subtitles)

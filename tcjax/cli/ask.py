@@ -7,7 +7,7 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from tcjax.cli import arguments, manner
+from tcjax.cli import arguments, model_options
 from tcjax.errors import InputError, printable
 from tcjax.io import fields
 from tcjax.media.video_files import probe
@@ -22,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("questions", nargs="+", metavar="QUESTION", help="each is answered on its own")
     add("--run", help=f"a tuned run, or a Video-LLM's name or folder (default {_DEFAULT})")
     arguments.add_max_frames_option(parser)
-    manner.add_options(parser, prompts=False, routes=False)
+    model_options.add_options(parser, prompts=False, routes=False)
     add("--json", action="store_true", help="print a list with each question and its answer")
     options = parser.parse_args(argv)
 
@@ -30,7 +30,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         questions = [fields.words(question) for question in options.questions]
     probe(options.video)  # before a model is downloaded for it
     options.run = options.run or (None if options.llm else _DEFAULT)
-    if not hasattr(model := manner.load_model(options), "ask"):
+    if not hasattr(model := model_options.load_model(options), "ask"):
         raise InputError(
             f"{options.run} is not a Video-LLM, so it cannot answer in words; try `tcjax ground`"
         )

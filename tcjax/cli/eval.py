@@ -19,7 +19,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tcjax.cli import arguments, manner
+from tcjax.cli import arguments, model_options
 from tcjax.cli.arguments import FILE, FLAG, FOLDER, picked
 from tcjax.cli.outputs import check_outputs
 from tcjax.evaluation.systems import distinct_names
@@ -49,7 +49,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         else:
             print("Every question has an answer. Run this again without --export-questions for the scores.")
         return
-    model = functools.partial(manner.load_model, options)
+    model = functools.partial(model_options.load_model, options)
     first = options.run or options.model or options.llm_model or options.predictions or options.answers[0]
     names = distinct_names([(options.name, str(first)), *options.compare])
     systems: list[Contender] = [options.predictions or (answers if options.answers else model)]
@@ -82,10 +82,10 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     )
     several: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
     sources = parser.add_argument_group("what to score").add_mutually_exclusive_group()
-    manner.add_model_options(sources)
+    model_options.add_model_options(sources)
     sources.add_argument("--predictions", **FILE, help="in a benchmark's format, as free text, or in a table")
     sources.add_argument("--answers", **FILE, **several, help="the answers to exported questions, all rounds")
-    manner.add_options(parser.add_argument_group("a served model, and how the first system is asked"))
+    model_options.add_options(parser.add_argument_group("a served model, and how the first system is asked"))
 
     arguments.add_data_options(group := parser.add_argument_group("what to score it on"))
     add, tasks = group.add_argument, f"grounding, the default; or, from similarity curves, {', '.join(TASKS)}"
@@ -143,7 +143,7 @@ def _check(parser: arguments.Parser, options: argparse.Namespace) -> None:
         parser.error("--durations needs --annotations")
     if options.export_videos and not options.export_questions:
         parser.error("--export-videos needs --export-questions")
-    for_models = {*_CLUSTER, *manner.OPTIONS} - {"prompts"}
+    for_models = {*_CLUSTER, *model_options.OPTIONS} - {"prompts"}
     data = set(arguments.DATA_OPTIONS) - ({"videos"} if options.export_videos else set())
     scoring = ("compare", "name", "by", "save_predictions", *_REPORTS)
     parser.exclude(

@@ -15,7 +15,7 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 
 from tcjax.asking.finder import Answer
-from tcjax.cli import answers, arguments, manner, moments
+from tcjax.cli import answers, arguments, model_options, moments
 from tcjax.cli.outputs import check_outputs
 from tcjax.cli.prompt import answer_lines
 from tcjax.report.document import Document
@@ -57,7 +57,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     answers.add_window_options(parser)
     answers.add_literal_option(parser)
     answers.add_speech_options(parser)
-    manner.add_options(parser.add_argument_group("how it is asked"))
+    model_options.add_options(parser.add_argument_group("how it is asked"))
     output = answers.add_options(parser)
     output.add_argument("--top", type=arguments.count, metavar="N", help="at most N spans a sentence")
     moments.add_clips_option(output)

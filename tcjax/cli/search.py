@@ -16,7 +16,7 @@ from pathlib import Path
 
 from tcjax.asking.finder import Hit
 from tcjax.asking.library import Library, Match, library_files
-from tcjax.cli import answers, arguments, moments
+from tcjax.cli import answers, arguments, model_options, moments
 from tcjax.cli.outputs import check_outputs
 from tcjax.cli.prompt import answer_lines
 from tcjax.data.steps import split_sentences
@@ -27,7 +27,7 @@ from tcjax.report.document import Document, Table
 
 def main(argv: Sequence[str] | None = None) -> None:
     options = _parse(argv)
-    model = answers.load_model(options)
+    model = model_options.load_model(options)
     for text in options.texts:
         model.check_sentences(_sentences(text))
     library = Library(

@@ -10,7 +10,7 @@ examples:
 import argparse
 from collections.abc import Sequence
 
-from tcjax.cli import answers, arguments, manner
+from tcjax.cli import answers, arguments, model_options
 from tcjax.cli.outputs import check_outputs
 from tcjax.report.document import Document
 from tcjax.report.spans import during
@@ -46,7 +46,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("start", type=answers.time, nargs="?", metavar="START", help="in seconds, or as 1:05")
     parser.add_argument("end", type=answers.time, nargs="?", metavar="END")
     answers.add_speech_options(parser)
-    manner.add_options(parser.add_argument_group("how it is asked"), grounds=False)
+    model_options.add_options(parser.add_argument_group("how it is asked"), grounds=False)
     answers.add_options(parser)
     options = parser.parse_intermixed_args(argv)
     if options.start is not None and options.end is None:

@@ -69,6 +69,6 @@ class TuningRecipe(Recipe):
         return model.prompted(Prompts(present=Prompts.present[:1], absent=Prompts.absent[:1]))
 
     def evaluation_data(self) -> EvaluationData:
-        if self.data.evaluation is None:
+        if (data := self.data.absolute()).evaluation is None:
             raise InputError("this run's recipe has no data.evaluation; name a file with --annotations")
-        return EvaluationData(self.data.evaluation, videos=self.data.videos)
+        return EvaluationData(data.evaluation, videos=data.videos)

@@ -32,7 +32,7 @@ def server(tmp_path, monkeypatch):
     monkeypatch.setenv("TCJAX_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr("tcjax.models.outside.server._FIRST_WAIT_SECONDS", 0)
     monkeypatch.setattr("openai._base_client.INITIAL_RETRY_DELAY", 0)
-    monkeypatch.setattr("tcjax.cli.manner.use_compilation_cache_if_needed", lambda: None)
+    monkeypatch.setattr("tcjax.cli.model_options.use_compilation_cache_if_needed", lambda: None)
     with MockServer().running() as running:
         running.flags = ["--llm", running.address, "--llm-model", "mock", "--max-frames", "16"]
         yield running

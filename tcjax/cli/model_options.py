@@ -69,5 +69,5 @@ def load_model(options: argparse.Namespace, other: str | None = None) -> LoadedM
     keep_freed_memory()
     use_compilation_cache_if_needed()
     # With --features, --clip-seconds describes those files, and may differ from what a run trained on.
-    reading |= picked(options, "clip_seconds") if getattr(options, "videos", None) else {}
+    reading |= picked(options, "clip_seconds") if getattr(options, "videos", True) else {}
     return load(other, **reading) if other else load(options.run, **reading, **given(options))
