@@ -1,6 +1,6 @@
 """The peak memory of the grounder's `align`, with many steps in a long video.
 
-    python benchmarks/memory/long_alignment.py RUN --steps 2000 --hours 3
+    python -m benchmarks.memory.long_alignment RUN --steps 2000 --hours 3
 
 RUN is a run of the grounder on a data set, whose own sentences are the steps. The features are noise.
 """

@@ -44,7 +44,8 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     runtime.keep_freed_memory()
     runtime.use_compilation_cache()
-    written, kept, faults = extract(**vars(options) | {"durations": read_durations(*options.durations)})
+    options.durations = read_durations(*options.durations)
+    written, kept, faults = extract(**vars(options))
     print(
         printable(
             f"{options.out}: {len(written):,} written, {len(kept):,} up to date, {len(faults):,} failed"

@@ -57,7 +57,8 @@ _GAP_COST = 2.0
 _READER_WEIGHT, _PEAK_WEIGHT, _PRESENCE_BIAS = 0.5, 0.8, 2
 
 
-Tokens, TokenMask = Float[Array, "n tokens width"], Bool[Array, "n tokens"]
+Tokens = Float[Array, "n tokens width"]
+TokenMask = Bool[Array, "n tokens"]
 
 
 class ClosedSetPredictor(Predictor):
