@@ -72,7 +72,7 @@ def test_single_words_reach_the_answers_through_cross_attention_alone(
 
     @jax.jit
     def answers(tokens):
-        seen = lamp_features(48, {"red": (10, 26)}), np.ones(48, bool), np.array([0.0, 48])
+        seen = lamp_features(48, {"red": (10, 26)}), jnp.ones(48, bool), np.array([0.0, 48])
         out = grounder.apply(run.variables, Inputs(*seen, tokens, np.zeros((1, 2)), np.int32(0)))
         return jnp.hstack([out.found.log_probs.ravel(), out.present, out.happens])
 

@@ -84,7 +84,8 @@ def _forward(tile: int, *primals: Any) -> tuple[Array, tuple[Any, ...]]:
     blank = Softmax(*(jnp.zeros_like(like, block.wide(query.dtype)) for like in (query[..., 0], table)))
     output, softmax = _sweep(tile, query, key, value, table, groups, blank)
     # Times and segments are seldom learned, and their cotangent would take two fifths of the backward pass.
-    d_table = jnp.zeros_like(table) if primals[3].perturbed else None
+    # It is then empty, and not None: JAX expects residuals of one structure from every call of this shape.
+    d_table = jnp.zeros_like(table if primals[3].perturbed else table[..., :0])
     return output, (*arguments, output, softmax, d_table)
 
 
@@ -105,7 +106,7 @@ def _backward(tile: int, saved: tuple[Any, ...], cotangent: Array) -> tuple[Arra
             )
             return (
                 _set_rows(sums[0], rows(sums[0]) + d_query, start),
-                None if sums[1] is None else _set_rows(sums[1], rows(sums[1]) + d_table, start),
+                _set_rows(sums[1], rows(sums[1]) + d_table, start) if sums[1].size else sums[1],
                 sums[2] + d_key,
                 sums[3] + d_value,
             )
@@ -120,7 +121,7 @@ def _backward(tile: int, saved: tuple[Any, ...], cotangent: Array) -> tuple[Arra
     zero = jnp.zeros_like(key, block.wide(key.dtype))
     zeros: Sums = jnp.zeros_like(query), d_table, zero, zero
     d_query, d_table, d_key, d_value = _each_run(run, zeros, tile, query.shape[1], groups, needed_by)
-    return d_query, d_key.astype(key.dtype), d_value.astype(value.dtype), d_table, None
+    return d_query, d_key.astype(key.dtype), d_value.astype(value.dtype), d_table if d_table.size else None, None
 
 
 _attend_in_tiles.defvjp(_forward, _backward, symbolic_zeros=True)
