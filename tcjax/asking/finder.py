@@ -16,7 +16,7 @@ from tcjax.media.timed_text import read_cues
 from tcjax.models.zero_shot.joining import with_speech, with_spoken_steps
 from tcjax.models.zero_shot.model import ZeroShot
 from tcjax.models.zero_shot.speech import Speech
-from tcjax.models.zero_shot.words import topic
+from tcjax.models.zero_shot.words import stems, topic
 from tcjax.timeline import EventQuestion, Grounding, Moment, Span, Verdict, Video
 from tcjax.timeline.occurrences import better_reading, occurrences, overlapping, texts_to_ground
 from tcjax.timeline.time_words import Event, Reading, events
@@ -83,7 +83,7 @@ class Finder:
         ground = (
             functools.partial(zero_shot.ground_literally, speech=speech) if zero_shot else self.model.ground
         )
-        seen = parts = dict(zip(texts, ground(video, texts), strict=True))
+        seen = parts = dict(zip(texts, _inside(video, ground(video, texts)), strict=True))
         if speech:  # Time words count and order what is seen. A mention is an event only where nothing is.
             unseen = [text for text in texts if not seen[text].present or topic(text) != text]
             parts = seen | {text: with_speech(text, seen[text], speech.mentions(text)) for text in unseen}
@@ -116,7 +116,7 @@ class Finder:
             questions = map(EventQuestion, steps, (step.moments[0].span for step in found))
             seen = [bool(verdict.yes) for verdict in zero_shot.verify(video, list(questions))]
         else:
-            found = self.model.align(video, steps)
+            found = _inside(video, self.model.align(video, steps))
             seen = [step.present for step in found]
             found = with_spoken_steps(steps, found, speech) if speech else found
         return [
@@ -124,15 +124,20 @@ class Finder:
             for step, own, is_seen in zip(steps, found, seen, strict=True)
         ]
 
-    def verify(self, sentence: str) -> Verdict:
-        """Whether the sentence is seen within the window, or spoken of there."""
+    def verify(self, sentence: str) -> tuple[Verdict, str]:
+        """Whether the sentence is seen within the window or spoken of there; and what is said of it there.
+
+        A single word may be a stray one. It overrules the picture only if the sentence asks what is said.
+        """
         span = self.window or Span(0.0, self.video.duration)
         [verdict] = self.model.verify(self.video, [EventQuestion(sentence, span)])
         speech = self.speech and self.speech.within(span)
-        heard = speech.mentions(sentence) if speech else Grounding([])
-        if heard.present and heard.moments[0].score > (verdict.probability or bool(verdict.yes)):
-            return dataclasses.replace(verdict, yes=True, probability=heard.probability)
-        return verdict
+        if not (speech and (heard := speech.mentions(sentence)).present):
+            return verdict, ""
+        counts = len(stems(sentence)) > 1 or topic(sentence) != sentence
+        if counts and heard.moments[0].score > (verdict.probability or bool(verdict.yes)):
+            verdict = dataclasses.replace(verdict, yes=True, probability=heard.probability)
+        return verdict, speech.said([sentence], heard.moments[0].span)
 
     def _hit(self, moment: Moment, texts: Sequence[str], seen: bool) -> Hit:
         said = self._audible.said(texts, moment.span) if self._audible else ""
@@ -182,3 +187,13 @@ class Finder:
         if relevance is not None:
             relevance = np.pad(relevance, (rows.start, len(np.asarray(self.video.features)) - rows.stop))
         return dataclasses.replace(grounding, moments=moments, relevance=relevance)
+
+
+def _inside(video: Video, groundings: Sequence[Grounding]) -> list[Grounding]:
+    """A model that answers in words may name times that the video does not have, or a reversed span."""
+
+    def kept(moments: Sequence[Moment]) -> list[Moment]:
+        real = (m for m in moments if m.start <= m.end and m.end >= 0 and m.start < video.duration)
+        return [Moment(max(m.start, 0.0), min(m.end, video.duration), m.score) for m in real]
+
+    return [dataclasses.replace(grounding, moments=kept(grounding.moments)) for grounding in groundings]

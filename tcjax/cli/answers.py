@@ -36,7 +36,7 @@ def add_options(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     group = parser.add_argument_group("the model")
     add = group.add_argument
     add("--run", help="a run folder, a SigLIP or a Video-LLM (default: zero-shot SigLIP)")
-    add("--clip-seconds", type=float, metavar="S", help="the zero-shot model sees a frame every S (0.5)")
+    add("--clip-seconds", type=float, metavar="S", help="seconds between frames (0.5; in search, 2)")
     arguments.add_max_frames_option(group)
     arguments.add_encoder_option(group)
     group = parser.add_argument_group("output")

@@ -8,6 +8,7 @@ from tcjax.cli.arguments import FILE, FLAG, count, picked
 from tcjax.io import fields
 from tcjax.loading import LoadedModel, load
 from tcjax.loading.imported import import_model
+from tcjax.loading.options import configured
 from tcjax.runtime import keep_freed_memory, use_compilation_cache_if_needed
 from tcjax.timeline.prompts import PRESETS
 
@@ -20,7 +21,7 @@ OPTIONS = (
 def add_model_options(group: argparse._ActionsContainer) -> None:
     """`--run` and `--model`, for a group of options that exclude each other."""
     add = group.add_argument
-    add("--run", help="a run folder, or the name or folder of a SigLIP or a Video-LLM")
+    add("--run", help="a run folder, or a pretrained model's name or folder")
     add("--model", metavar="NAME", help="FILE.py:NAME or MODULE:NAME of a model, or of a function to text")
 
 
@@ -54,7 +55,8 @@ def add_options(
 
 
 def json_object(text: str) -> fields.Record:
-    return fields.record(json.loads(text))
+    json.dumps(value := json.loads(text), allow_nan=False)  # Python reads NaN, which cannot be sent
+    return fields.record(value)
 
 
 def given(options: argparse.Namespace) -> dict[str, Any]:
@@ -62,7 +64,7 @@ def given(options: argparse.Namespace) -> dict[str, Any]:
 
 
 def load_model(options: argparse.Namespace, other: str | None = None) -> LoadedModel:
-    """The model that the options name; or an `other`, which takes only those on reading videos."""
+    """The model that the options name; or an `other`, which is shown the same frames and the same prompts."""
     reading = picked(options, "max_frames", "encoder")
     if getattr(options, "model", None) and not other:
         return import_model(options.model, **reading, **given(options))
@@ -70,4 +72,7 @@ def load_model(options: argparse.Namespace, other: str | None = None) -> LoadedM
     use_compilation_cache_if_needed()
     # With --features, --clip-seconds describes those files, and may differ from what a run trained on.
     reading |= picked(options, "clip_seconds") if getattr(options, "videos", True) else {}
-    return load(other, **reading) if other else load(options.run, **reading, **given(options))
+    if not other:
+        return load(options.run, **reading, **given(options))
+    model = load(other, **reading | {"max_frames": None})
+    return configured(model, **picked(options, "max_frames", "prompts")) if model.features is None else model

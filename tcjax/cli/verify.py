@@ -20,15 +20,16 @@ from tcjax.timeline import Grounding, Moment, Span
 def main(argv: Sequence[str] | None = None) -> None:
     options = _parse(argv)
     finder, source = answers.open_video(options, [options.sentence])
-    model, video, verdict = finder.model, finder.video, finder.verify(options.sentence)
+    model, video, (verdict, said) = finder.model, finder.video, finder.verify(options.sentence)
     span = finder.window or Span(0.0, video.duration)
 
     status = {True: "yes", False: "no", None: "no clear answer"}[verdict.yes]
     chance = "" if verdict.probability is None else f" (probability of yes: {verdict.probability:.2f})"
     notes = [f'"{options.sentence}" within {during(span)}: {status}{chance}']
     notes += [] if verdict.text is None else [f"It said: {verdict.text}"]
+    notes += [f'The speech there has: "{said}"'] if said else []
     result = {"sentence": options.sentence, "start": span.start, "end": span.end, "present": verdict.yes}
-    result |= answers.details(verdict.probability, verdict.text)
+    result |= answers.details(verdict.probability, verdict.text) | ({"said": said} if said else {})
     try:
         answers.show(options, result, Document(answers.heading(model, video), [], notes + source))
     finally:

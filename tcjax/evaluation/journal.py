@@ -1,4 +1,7 @@
-"""A partial evaluation: the predictions so far, a line for each video, so that a rerun skips them."""
+"""A partial evaluation: the predictions so far, a line for each video, so that a rerun skips them.
+
+If a server lost some replies about a video, its line holds the other replies instead.
+"""
 
 import dataclasses
 import json
@@ -14,6 +17,7 @@ from tcjax.io import fields, files
 from tcjax.io.digests import digest
 from tcjax.io.fields import Record, at, required
 from tcjax.io.storage import is_remote
+from tcjax.models.outside.served import Replies
 from tcjax.runtime import cache_folder
 
 VERSION_KEY, VERSION = "tcjax_partial", 1
@@ -32,9 +36,10 @@ class Journal:
     identity: Record
     code: str
     may_mix: bool = False
+    replies: Replies = dataclasses.field(default_factory=dict)
 
     def start(self) -> dict[str, Sequence[Prediction]]:
-        """Begins the file, or returns the videos that it already holds."""
+        """Begins the file; or returns the videos that it holds whole, and reads the others' `replies`."""
         if not self.path.exists():
             files.write_text(
                 self.path, files.json_lines([{VERSION_KEY: VERSION, **self.identity, "code": self.code}])
@@ -51,9 +56,9 @@ class Journal:
         _logger.info("Resuming from %s, which holds %d videos.", self.path, len(done))
         return done
 
-    def add(self, queries: Sequence[Query], predictions: Sequence[Prediction]) -> None:
+    def add(self, entry: Record) -> None:
         with files.file_errors(self.path), self.path.open("a", encoding="utf-8") as file:
-            file.write(json.dumps(to_entry(queries, predictions)) + "\n")
+            file.write(json.dumps(entry) + "\n")
 
     def _parse(self, content: str) -> dict[str, Sequence[Prediction]]:
         lines = files.json_values(content)
@@ -69,7 +74,12 @@ class Journal:
         done: dict[str, Sequence[Prediction]] = {}
         for line, value in lines:
             with at(f"line {line}"):
-                done |= from_entry(fields.record(value))
+                if "replies" in (entry := fields.record(value)):
+                    own = required(entry, "replies", fields.record)
+                    texts = {key: required(own, key, fields.text) for key in own}
+                    self.replies[required(entry, "video", fields.text)] = texts
+                else:
+                    done |= from_entry(entry)
         return done
 
 

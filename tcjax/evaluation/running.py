@@ -6,6 +6,7 @@ import functools
 import hashlib
 import logging
 import math
+import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Protocol
@@ -110,18 +111,22 @@ class Evaluation:
         if peers:
             for entry in peers.gather([to_entry(by_video[video], done[video]) for video in done])[0]:
                 done |= from_entry(entry)
-        left = [video for video in videos if video not in done]
+        replies = journal.replies if journal else {}
+        tried = frozenset(() if peers else replies)  # these go last, but peers must agree on the order
+        left = sorted((video for video in videos if video not in done), key=tried.__contains__)
         if served and left:
             fewest, most = zip(*(count_questions(by_video[v], order=self.order) for v in left), strict=True)
-            model = served.for_evaluation(sum(most if self.probe_all else fewest), sum(most))
+            model = served.for_evaluation(sum(most if self.probe_all else fewest), sum(most), replies)
         answered = self._answers(model, left, track, peers, served.server.workers if served else 1)
-        to_repeat = 0
-        for video, answers in _until_hopeless(answered, served, len(videos)) if served else answered:
-            done[video] = answers
-            if served and any(any(answer.lost_replies()) for answer in answers):
-                to_repeat += 1
-            elif journal:
-                journal.add(by_video[video], answers)
+        if served:
+            has_answered = bool(done) or any(replies.values())
+            answered = _until_hopeless(answered, served, len(videos), tried if has_answered else frozenset())
+        lost = list[str]()
+        for video, answers in answered:
+            done[video], kept = answers, {"video": video, "replies": replies.pop(video, {})}
+            lost += (own := [text for answer in answers if served for text in answer.lost_replies()])
+            if journal:
+                journal.add(kept if own else to_entry(by_video[video], answers))
 
         remaining = {video: iter(done.get(video, ())) for video in by_video}
         items = [next(remaining[query.video], None) for query in self.annotations.queries]
@@ -132,8 +137,11 @@ class Evaluation:
         predictions = Predictions(self.annotations, items, trained_on, prompts, self.iou_threshold)
         if save_to and journal:
             write_predictions(save_to, predictions)
-        if save_to and to_repeat:
-            _logger.warning("%d videos have lost replies; the same command asks only those again", to_repeat)
+        if lost:
+            example = textwrap.shorten(max(lost, key=lambda text: text.startswith(FAILED)), 400)
+            _logger.warning(
+                "Lost replies: %d, such as %s. The same command asks only for those", len(lost), example
+            )
         elif journal:
             journal.path.unlink(missing_ok=True)
         return predictions
@@ -208,12 +216,12 @@ def _served(model: Any) -> ServedModel | None:
     return owner if isinstance(owner, ServedModel) else None
 
 
-def _until_hopeless(answered: Answers, model: ServedModel, videos: int) -> Answers:
+def _until_hopeless(answered: Answers, model: ServedModel, videos: int, excused: frozenset[str]) -> Answers:
     """One video may be refused; when all are, the rest would only cost time and money."""
     in_a_row = 0
     for video, answers in answered:
         texts = [answer.grounding.text or "" for answer in answers]
-        in_a_row = in_a_row + 1 if all(text.startswith(FAILED) for text in texts) else 0
+        in_a_row = in_a_row + (video not in excused) if all(text.startswith(FAILED) for text in texts) else 0
         if in_a_row == min(_GIVE_UP_AFTER + model.server.workers, videos):
             raise InputError(f"no reply about {in_a_row} videos in a row:{texts[0].removeprefix(FAILED)}")
         yield video, answers

@@ -45,6 +45,7 @@ def read_results(named: Sequence[tuple[str, Path]]) -> list[SavedResult]:
                         f"{first} has other scores for {quote(result.system)} on these annotations; "
                         "name the systems, as in NAME=FILE"
                     )
+                kept.scores.update(result.scores)
     return [result for _, result in results.values()]
 
 

@@ -120,7 +120,9 @@ def _pretrained(name: str, clip_seconds: float | None, backend: Backend | None, 
 
         return LoadedModel(name, load_video_llm(name))
     if not all(map(importlib.util.find_spec, _EXTRA)):
-        raise InputError(f"{name}: {reason}; to run it in transformers, pip install 'tcjax[transformers]'")
+        raise InputError(
+            f"{name}: {reason}; to run it in transformers, install the extra 'tcjax[transformers]'"
+        )
     from tcjax.models.outside.pytorch import TransformersModel
 
     return LoadedModel(name, TransformersModel(name, trusted), options={"backend": "transformers"})

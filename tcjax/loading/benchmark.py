@@ -92,6 +92,9 @@ class Benchmark:
         opened = {name: PredictionFile(path, prediction_columns, hints) for name, path in paths.items()}
         if prediction_columns and not any(file.has_columns for file in opened.values()):
             raise InputError(f"--prediction-columns: no file has {some(list(prediction_columns))}")
+        for system in list(systems.values())[1:]:
+            if callable(system):  # and so does a model that cannot be loaded
+                system()
         scored: dict[str, System] = {}
         for name, system in systems.items():
             if isinstance(system, Path):

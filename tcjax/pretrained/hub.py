@@ -68,8 +68,11 @@ def own_code(name: str | Path) -> list[str]:
     return sorted({str(own) for classes in named if isinstance(classes, dict) for own in classes.values()})
 
 
-def why_not_ported(name: str | Path, config: fields.Record) -> str | None:
-    """What keeps a checkpoint from running as one of tcjax's own Video-LLMs, if anything does."""
+def why_not_ported(name: str | Path, config: fields.Record, *, tuned: bool = False) -> str | None:
+    """What keeps a checkpoint from running as one of tcjax's own Video-LLMs, if anything does.
+
+    One that was `tuned` in the port learned the port's prompts, so its own code does not matter.
+    """
     if (kind := config.get("model_type")) not in ("smolvlm", "qwen2_5_vl"):
         ports = "SmolVLM2 ('smolvlm') or Qwen2.5-VL ('qwen2_5_vl')"
         return (
@@ -77,7 +80,7 @@ def why_not_ported(name: str | Path, config: fields.Record) -> str | None:
         )
     if config.get("quantization_config"):
         return "the weights are quantised, and tcjax's port needs the checkpoint that they were made from"
-    if classes := own_code(name):
+    if not tuned and (classes := own_code(name)):
         return f"it brings its own code ({fields.some(classes)}), which tcjax's port would ignore"
     return None
 

@@ -206,11 +206,14 @@ def test_align_verify_and_paragraphs_use_speech(tcjax):
         ["speech"],
         ["picture", "speech"],
     ]
-    for span, is_said in ((("1", "5"), True), (("9", "19"), False)):
-        assert (
-            tcjax("verify", VIDEO, "budget", *span, "--subtitles", "said.srt", "--json").out["present"]
-            == is_said
-        )
+    for question, present, said in (
+        (("a tight budget", "1", "5"), True, "Our budget is tight."),
+        (("they mention the budget", "1", "5"), True, "Our budget is tight."),
+        (("a tight budget", "9", "19"), False, None),
+        (("blue", "4", "8"), False, "I like blue."),  # one word does not overrule the picture
+    ):
+        verdict = tcjax("verify", VIDEO, *question, "--subtitles", "said.srt", "--json").out
+        assert (verdict["present"], verdict.get("said")) == (present, said)
 
     beside = Path("said.srt").rename(Path(VIDEO).with_suffix(".srt"))
     for flags, found in (([], True), (["--no-subtitles"], False)):

@@ -83,6 +83,12 @@ def test_another_threshold_is_another_benchmark_and_names_tell_systems_apart(tab
     assert [row[0] for row in table("plain.json New=other.json")[2:]] == [r"all\_β", "half", "New"]
 
 
+def test_two_results_of_one_system_keep_the_scores_of_both(table):
+    result = json.loads(Path("con_half.json").read_text())
+    Path("more.json").write_text(json.dumps(result | {"order": {"accuracy": 75.0, "consistency": 75.0}}))
+    assert table("con_half.json more.json") == table("more.json con_half.json") != table("con_half.json")
+
+
 def test_a_result_without_the_digest_of_its_queries_shares_its_files_columns(table):
     del (older := json.loads(Path("other.json").read_text()))["provenance"]["annotations"]["queries"]
     Path("older.json").write_text(json.dumps(older))

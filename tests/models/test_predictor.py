@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 import tcjax
+from tcjax.evaluation import asking
 from tcjax.models.grounder import predictor
 from tcjax.timeline import EventQuestion, Model, OrderQuestion, Span, SubQuestion, Video, iou
 
@@ -53,7 +54,7 @@ def test_many_videos_and_many_sentences_each_take_one_fetch(model, video, monkey
     expected = [model.ground(copy, [sentence])[0].moments for copy, sentence in asked]
     fetches, fetch = [], jax.device_get
     monkeypatch.setattr(jax, "device_get", lambda tree: fetches.append(tree) or fetch(tree))
-    assert [found.moments for found in model.model.ground_across_videos(iter(asked))] == expected
+    assert [found.moments for found in asking._ground_across_videos(model.model, iter(asked))] == expected
     assert len(model.ground(video, SENTENCES * 20)) == 60
     assert len(fetches) == 2
 

@@ -14,7 +14,7 @@ from jaxtyping import Float
 from tcjax.data.annotations import Annotations, Query
 from tcjax.data.features import Features
 from tcjax.data.grounding.example import Encoder, Rows
-from tcjax.data.grounding.records import stored_rows
+from tcjax.data.grounding.records import stored_clips, stored_rows
 from tcjax.data.grounding.survey import Survey
 from tcjax.data.grounding.variants import Variants, make_variants
 from tcjax.errors import InputError
@@ -84,7 +84,7 @@ def prepare_corpus(
     """
     by_video, timelines, notes = annotations.by_video(), [], collections.Counter[str]()
     survey = Survey(features, by_video, annotations.durations)
-    read = stored_rows(f"clips-{survey.key}", survey.rows, width=features.width, dtype=np.float32)
+    read = stored_clips(survey, features.width)
     for name, queries in by_video.items():
         (clips, *times), order = survey.findings.videos[name], (untimed or {}).get(name)
         if events := _equal_parts(order, clips) if order else _events(queries, notes, clips, *times):

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import io
+import shutil
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,10 @@ import filelock
 import numpy as np
 
 from tcjax.data.grounding.example import Rows
+from tcjax.data.grounding.survey import Survey
 from tcjax.errors import InputError
+from tcjax.io.digests import digest, noted
+from tcjax.io.files import file_errors
 from tcjax.runtime import cache_folder, training_package
 
 _MEMORY_CACHE_BYTES = 32 << 20
@@ -23,6 +27,23 @@ def stored_rows(name: str, arrays: Iterable[Rows], *, width: int, dtype: type) -
     TFDS takes any data set of the same name for current, so `name` must hold a digest of all the inputs.
     """
     return _Reader(cache_folder() / "records" / name, width, dtype, arrays)
+
+
+def stored_clips(survey: Survey, width: int) -> Callable[[int], Rows]:
+    """Written in the survey's pass and then named by content, so that restaged files add no second copy."""
+    draft = cache_folder() / "records" / f"draft-{survey.key}"
+
+    def write() -> str:
+        _source(draft, width, np.float32, survey.rows)
+        if (kept := draft.with_name(f"clips-{digest(survey.findings)}")).exists():
+            shutil.rmtree(draft)
+        else:
+            draft.rename(kept)
+        return kept.name
+
+    with file_errors(draft.parent), filelock.FileLock(draft.with_suffix(".lock")):
+        name = noted("clips", survey.key, write)
+    return stored_rows(name, survey.rows, width=width, dtype=np.float32)
 
 
 class _Reader:

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import logging
 import math
 import weakref
 from collections.abc import Sequence
@@ -16,10 +17,15 @@ from tcjax.media.shifted_video import without_swap
 from tcjax.models.chat_model import ChatModel
 from tcjax.models.outside.server import ChatServer
 from tcjax.timeline import Video
-from tcjax.timeline.replies import NoReply
+from tcjax.timeline.replies import CUT_OFF, FAILED, NoReply
 
 _MOST_FPS = 4
 _JPEG_QUALITY = 90
+
+Replies = dict[str, dict[str, str]]
+"""Whole replies, by the video's id and then by a digest of its shift and the prompt."""
+
+_logger = logging.getLogger(__name__)
 
 
 class ServedModel(ChatModel):
@@ -38,7 +44,8 @@ class ServedModel(ChatModel):
     system, send_video = "", False
 
     def __init__(self, server: ChatServer) -> None:
-        self.server, self.llm_options, self._in_evaluation = server, Record(), False
+        self.server, self.llm_options = server, Record()
+        self._replies: Replies | None = None  # only in an evaluation
         # What is shown of a video is kept for as long as its caller keeps the video.
         self._shown = weakref.WeakKeyDictionary[Video, dict[str, list[Record]]]()
 
@@ -47,18 +54,32 @@ class ServedModel(ChatModel):
         """Without the token limit, which changes no reply that ended within it."""
         return digest(self.server.model, self._view, self.system, self.llm_options, self.prompts)
 
-    def for_evaluation(self, fewest: int, most: int) -> Self:
-        """Announces that many requests. The copy gives a failure as its reply, for the scorer to count."""
+    def for_evaluation(self, fewest: int, most: int, replies: Replies) -> Self:
+        """Announces that many requests. The copy asks only for what `replies` lacks, and adds that to it."""
         self._announce(fewest, most)
-        return self.replace(_in_evaluation=True)
+        return self.replace(_replies=replies)
 
     def answers(self, video: Video, prompts: Sequence[str], *, yes_or_no: bool = False) -> list[str]:
-        if not (distinct := list(dict.fromkeys(prompts))):
-            return []
+        """A failure is given as its reply, for the scorer to count. Elsewhere it is raised if all fail."""
+        kept = {} if self._replies is None else self._replies.setdefault(video.id, {})
+        keys = {prompt: digest(video.swap, prompt) for prompt in prompts}
+        new = self._sent(video, [prompt for prompt, key in keys.items() if key not in kept])
+        kept |= {keys[prompt]: text for prompt, text in new.items() if not text.startswith((FAILED, CUT_OFF))}
+        if self._replies is None:
+            failed = [f"{quote(prompt)}: {text}" for prompt, text in new.items() if text.startswith(FAILED)]
+            if failed and not kept:
+                raise NoReply(failed[0])
+            for failure in failed:
+                _logger.warning("%s", failure)
+        return [new[prompt] if prompt in new else kept[keys[prompt]] for prompt in prompts]
+
+    def _sent(self, video: Video, prompts: Sequence[str]) -> dict[str, str]:
+        if not prompts:
+            return {}
         if self._view not in (views := self._shown.setdefault(video, {})):
             views[self._view] = self._file(video) if self.send_video else self._frames(video)
-        if not self._in_evaluation:
-            self._announce(len(distinct), len(distinct), self._count(video))
+        if self._replies is None:
+            self._announce(len(prompts), len(prompts), self._count(video))
         system = [{"role": "system", "content": self.system}] * bool(self.system)
         options = {"temperature": 0, "max_tokens": self.max_new_tokens, **self.llm_options}
 
@@ -67,12 +88,9 @@ class ServedModel(ChatModel):
             try:
                 return self.server.reply([*system, question], **options)
             except NoReply as failure:
-                if not self._in_evaluation:
-                    raise
                 return str(failure)
 
-        replies = dict(in_threads(reply, distinct, self.server.workers))
-        return [replies[prompt] for prompt in prompts]
+        return dict(in_threads(reply, prompts, self.server.workers))
 
     @property
     def _view(self) -> str:

@@ -19,7 +19,8 @@ WORKERS = 4
 _RETRIES, _TIMEOUT_SECONDS = 6, 600
 _FIRST_WAIT_SECONDS = 0.25
 _ABOUT_THE_PROMPT = (400, 408, 413, 422)
-_KEY_PART = 8  # characters in a row that count as showing the key
+# Characters in a row that count as showing a secret. A reply needs more, since a dummy key may be words.
+_IN_AN_ERROR, _IN_A_REPLY = 8, 16
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 # Reasoning models refuse some options. Each is then sent under its other name, or not at all.
 _FALLBACKS = {"max_tokens": "max_completion_tokens", "temperature": None}
@@ -60,11 +61,14 @@ class ChatServer:
         self._key = os.environ.get(KEY_VARIABLE, "").strip()
         if not re.fullmatch("[!-~]*", self._key):
             raise InputError(f"the key in {KEY_VARIABLE} is malformed")
+        query = dict(urllib.parse.parse_qsl(url.query))
+        long_values = [value for value in query.values() if len(value) >= _IN_AN_ERROR]
+        self._secrets = list(filter(None, [self._key, url.password, *long_values]))
         self._slots, self._refused = threading.Semaphore(self.workers), set[str]()
         self._client = openai.OpenAI(
             base_url=base.geturl(),
             api_key=self._key or "none",
-            default_query=dict(urllib.parse.parse_qsl(url.query)),
+            default_query=query,
             max_retries=_RETRIES,
             timeout=_TIMEOUT_SECONDS,
             http_client=openai.DefaultHttpxClient(
@@ -93,7 +97,8 @@ class ChatServer:
                 if ending == "content_filter":
                     raise NoReply(f"{FAILED} {self.address}: its content filter stopped the reply")
                 if ending != "error":
-                    text = self._without_key(text.strip()[len(CUT_OFF) + 1 - MAX_CHARACTERS :])
+                    secrets = [secret for secret in self._secrets if len(secret) >= _IN_AN_ERROR]
+                    text = _without(secrets, text.strip()[len(CUT_OFF) + 1 - MAX_CHARACTERS :], _IN_A_REPLY)
                     return f"{CUT_OFF} {text}" if ending == "length" else text
         raise NoReply(f"{FAILED} {self.address}: not a chat completion: {self._shown(body)}")
 
@@ -125,15 +130,16 @@ class ChatServer:
         raise NoReply(f"{FAILED} {self.address}: {cause}")
 
     def _shown(self, text: str) -> str:
-        return " ".join(self._without_key(text).split())[:300]
+        return " ".join(_without(self._secrets, text, _IN_AN_ERROR).split())[:300]
 
-    def _without_key(self, text: str) -> str:
-        """A server may echo the key cut short, masked in the middle or escaped, so every part is hidden."""
-        hidden = list(text)
-        for start in range(len(self._key) - _KEY_PART + 1):
-            for found in re.finditer(re.escape(self._key[start : start + _KEY_PART]), text):
-                hidden[found.start() : found.end()] = "\0" * _KEY_PART
-        return re.sub("\0+", "[key]", "".join(hidden))
+
+def _without(secrets: list[str], text: str, run: int) -> str:
+    """A server may echo a key cut short, masked in the middle or escaped, so every `run` of it is hidden."""
+    hidden = list(text)
+    for part in {key[start : start + run] for key in secrets for start in range(max(len(key) - run, 0) + 1)}:
+        for found in re.finditer(re.escape(part), text):
+            hidden[found.start() : found.end()] = "\0" * len(part)
+    return re.sub("\0+", "[key]", "".join(hidden))
 
 
 def _completion(body: str) -> tuple[str, str | None]:

@@ -205,8 +205,8 @@ def load_video_llm(
     adapters: Adapters | None = None,
 ) -> VideoLlm:
     """SmolVLM2 or Qwen2.5-VL, from the Hugging Face hub or a folder."""
-    video_tokens = VideoTokens(open_backbone(name), sampling or Sampling(), compute_dtype(precision))
-    return VideoLlm(video_tokens, adapters)
+    backbone = open_backbone(name, tuned=adapters is not None)
+    return VideoLlm(VideoTokens(backbone, sampling or Sampling(), compute_dtype(precision)), adapters)
 
 
 def _batches(count: int) -> list[slice]:

@@ -121,7 +121,13 @@ def _backward(tile: int, saved: tuple[Any, ...], cotangent: Array) -> tuple[Arra
     zero = jnp.zeros_like(key, block.wide(key.dtype))
     zeros: Sums = jnp.zeros_like(query), d_table, zero, zero
     d_query, d_table, d_key, d_value = _each_run(run, zeros, tile, query.shape[1], groups, needed_by)
-    return d_query, d_key.astype(key.dtype), d_value.astype(value.dtype), d_table if d_table.size else None, None
+    return (
+        d_query,
+        d_key.astype(key.dtype),
+        d_value.astype(value.dtype),
+        d_table if d_table.size else None,
+        None,
+    )
 
 
 _attend_in_tiles.defvjp(_forward, _backward, symbolic_zeros=True)

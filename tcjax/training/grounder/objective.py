@@ -137,7 +137,8 @@ def _soft_dtw_terms(
 ) -> tuple[dict[str, Term], Float[Array, "n lengths t"]]:
     """-log P(the sentences, each found on its own, come in order); and the posterior over their spans.
 
-    An untimed sentence is drawn towards its first guess, which knew the whole paragraph and not only a crop.
+    `order_cost` is `ops.soft_dtw_spans`. An untimed sentence is drawn towards its first guess, which knew the
+    whole paragraph and not only a crop.
     """
     steps, proposed = example.events, out.proposed.log_probs
     proposed += jnp.where(example.timed, 0, _to_guessed_lengths(proposed, example)[..., None] + to_guess)

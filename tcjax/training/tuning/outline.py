@@ -19,13 +19,15 @@ from tcjax.training.tuning.objective import FROZEN, Batch, tuning_loss
 from tcjax.training.tuning.recipe import TuningRecipe
 
 _OPENING = 16  # the tokens of Qwen's prompt around the video
+_ONE_PAIR = 128  # tokens, assumed; an example holds a pair however low its limit is
 _LONG_VIDEO = Footage(duration=36_000, width=3840, height=2160, fps=30)
 
 
 def tuning_outline(recipe: TuningRecipe, _out: Path) -> Task:
     """With every video at the recipe's limits, and all of the text as answers."""
     config, prefix = _sizes(recipe.model.name, recipe.video)
-    dtype, text = "float32" if recipe.model.precision == "float32" else "bfloat16", recipe.data.text_tokens
+    dtype = "float32" if recipe.model.precision == "float32" else "bfloat16"
+    text = max(recipe.data.text_tokens, _ONE_PAIR)
 
     def rows(*shape: int, dtype: str = "int32") -> Any:
         return jax.ShapeDtypeStruct((recipe.train.batch_size, *shape), dtype)

@@ -145,6 +145,14 @@ def test_changed_features_never_meet_stale_records(prepared, lamp_data, tmp_path
     assert not np.any(prepared[0].clips(0) == 7)
 
 
+def test_a_copy_of_the_features_adds_no_records(lamp_data, tmp_path, monkeypatch):
+    monkeypatch.setenv("TCJAX_CACHE", str(tmp_path / "cache"))
+    first, second = (prepare(shutil.copytree(lamp_data, tmp_path / name))[0] for name in "ab")
+    np.testing.assert_array_equal(first.clips(3), second.clips(3))
+    kinds = [path.name.partition("-")[0] for path in (tmp_path / "cache/records").iterdir() if path.is_dir()]
+    assert sorted(kinds) == ["clips", "tokens"]
+
+
 def test_features_are_read_once_and_a_later_start_reads_none(lamp_data, tmp_path, monkeypatch):
     root, reads, read = shutil.copytree(lamp_data, tmp_path / "data"), [], FeatureSet.read
     splits = read_splits(DataConfig(root=root, clip_seconds=2))

@@ -98,7 +98,8 @@ def test_as_many_requests_are_out_as_there_are_workers_and_no_more(server, score
     assert server.busiest == 3
 
 
-def test_lost_replies_are_counted_and_only_their_videos_are_asked_again(server, scores, capsys):
+@pytest.mark.parametrize("flags", [("--save-predictions", "p.jsonl"), ()])
+def test_lost_replies_are_counted_and_only_they_are_asked_again(server, scores, capsys, flags):
     lost = {
         "'red shows' .* from 1.0": (400, {"error": "filtered"}),
         "from 1.0 to 5.0 seconds. Is it red": "error in a 200",
@@ -107,17 +108,59 @@ def test_lost_replies_are_counted_and_only_their_videos_are_asked_again(server, 
     server.script = lambda prompt, body: next(
         (own for text, own in lost.items() if re.search(text, prompt)), None
     )
-    flags = "--save-predictions", "p.jsonl"
-    for counts in (scores(*flags)["counts"], score_predictions("p.jsonl")["counts"]):
+    first = scores(*flags)
+    for counts in (first["counts"], (score_predictions("p.jsonl") if flags else first)["counts"]):
         assert (counts["failed"], counts["cut_off"], counts["unparsed"]) == (2, 1, 0)
     out, err = capsys.readouterr()
     assert "Requests that failed, counted as misses: 2" in out
-    assert "1 videos have lost replies" in err
+    assert "Lost replies: 3, such as [failed]" in err
 
     server.count, lost = 0, {}
     assert all_five(scores(*flags, "--max-new-tokens", "9000")) == [100] * 5
-    assert server.count == QUESTIONS
-    assert not Path("p.jsonl.partial").exists()
+    assert server.count == 3
+    assert not list(Path().rglob("*.partial"))
+
+
+def test_videos_that_are_always_refused_do_not_stop_a_resume(server, scores, monkeypatch):
+    server.script = lambda prompt, body: 400 if server.count <= 2 else None
+    assert scores("--workers", "1")["counts"]["failed"] == 2
+    monkeypatch.setattr("tcjax.evaluation.running._GIVE_UP_AFTER", 0)
+    server.script = lambda prompt, body: 400
+    assert scores("--workers", "1")["counts"]["failed"] == 2
+
+
+def test_a_model_to_compare_with_is_loaded_before_any_request(server, scores):
+    scores("--compare", "./no/such/run", status=2)
+    assert server.count == 0
+
+
+@pytest.mark.parametrize(("key", "query"), [("sk-123", ""), ("", "?key=abcdefghijkl")])
+def test_short_keys_and_those_in_the_address_are_not_shown(server, data, monkeypatch, key, query):
+    monkeypatch.setenv("OPENAI_API_KEY", key)
+    server.script = lambda prompt, body: (401, {"error": f"bad: {key}{query}"})
+    with pytest.raises(tcjax.InputError, match=r'bad: (\?key=)?\[key\]"'):
+        tcjax.load(llm=server.address + query, llm_model="mock").ask(data / "videos/v1.mp4", ["What?"])
+
+
+def test_a_dummy_key_leaves_replies_alone(server, data, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-no-key-required")
+    server.script = lambda prompt, body: (200, completion("None is required."))
+    model = tcjax.load(llm=server.address, llm_model="mock")
+    assert model.ask(data / "videos/v1.mp4", ["What?"]) == ["None is required."]
+
+
+def test_a_refused_sentence_or_an_impossible_span_costs_no_other(server, data, capsys):
+    replies = {"reversed": "from 12 to 4 seconds", "late": "100 - 120 seconds", "long": "9 - 99 seconds"}
+    replies = {word: (200, completion(text)) for word, text in replies.items()} | {"refused": 400}
+    server.script = lambda prompt, body: next(
+        (own for word, own in replies.items() if f"'{word}'" in prompt), None
+    )
+    words = [f"{data}/videos/v1.mp4", "red shows", *replies, *server.flags, "--json", "--srt", "found.srt"]
+    assert main(["ground", *words]) == 0
+    out, err = capsys.readouterr()
+    found = [[(own["start"], own["end"]) for own in entry["occurrences"]] for entry in json.loads(out)]
+    assert found == [[(1, 5)], [], [], [(9, 16)], []]
+    assert "status 400" in err
 
 
 def test_a_refused_key_stops_the_run_is_not_shown_and_the_same_command_resumes(
@@ -203,6 +246,7 @@ def test_ground_verify_and_ask_adapt_to_a_reasoning_model(server, data, capsys):
         ("--llm http://127.0.0.1:1/v1", "name the model there with --llm-model"),
         ("--llm localhost:1 --llm-model m", "expected an address such as"),
         ("--llm http://127.0.0.1:1/v1 --llm-model m", "m needs --videos"),
+        ('--llm http://127.0.0.1:1/v1 --llm-model m --llm-options {"x":NaN}', "--llm-options"),
         ("--llm http://127.0.0.1:1/v1 --llm-model m --route", "m takes no --route"),
         ("--llm http://127.0.0.1:1/v1 --llm-model m --prompts cons", "nor one of the presets con,"),
     ],

@@ -10,6 +10,7 @@ from tcjax.errors import InputError
 from tcjax.evaluation.analysis import measures
 from tcjax.loading import load
 from tcjax.models.video_llm import attention, context, decoding, load_video_llm
+from tcjax.models.video_llm.lora import LoraConfig, new_adapters
 from tcjax.models.video_llm.routing import span_penalties
 from tcjax.pretrained.decoder.model import Decoder
 from tcjax.pretrained.kernels import fastest_kernel
@@ -163,6 +164,8 @@ def test_a_checkpoint_with_its_own_processor_is_not_prompted_as_a_plain_one(tiny
     monkeypatch.setattr("tcjax.loading._EXTRA", ["absent_package"])
     with pytest.raises(InputError, match=r"own code \('own.Processor'\).* 'tcjax\[transformers\]'"):
         load(folder)
+    adapters = new_adapters(LoraConfig(), load_video_llm(tiny_qwen).backbone.decoder, 0)
+    assert load_video_llm(folder, adapters=adapters).adapters is adapters  # as a stored run opens it
 
 
 def test_bfloat16_stays_close_to_float32(model, tiny_qwen, video):
