@@ -74,5 +74,5 @@ def load_model(options: argparse.Namespace, other: str | None = None) -> LoadedM
     reading |= picked(options, "clip_seconds") if getattr(options, "videos", True) else {}
     if not other:
         return load(options.run, **reading, **given(options))
-    model = load(other, **reading | {"max_frames": None})
+    model = load(other, clip_seconds=reading.get("clip_seconds"), encoder=reading.get("encoder"))
     return configured(model, **picked(options, "max_frames", "prompts")) if model.features is None else model

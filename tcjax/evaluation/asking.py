@@ -121,8 +121,8 @@ def ground(
 
 def _ground_across_videos(model: Model, asked: Iterable[tuple[Video, str]]) -> list[Grounding]:
     """In one call if the class that defines `ground` offers that. A wrapper or a subclass may change it."""
-    owner = next((vars(kind) for kind in type(model).__mro__ if "ground" in vars(kind)), {})
-    if at_once := owner.get("ground_across_videos"):
+    owner = next((kind for kind in type(model).__mro__ if "ground" in vars(kind)), object)
+    if at_once := vars(owner).get("ground_across_videos"):
         return [Grounding(plain_moments(found)) for found in at_once(model, asked)]
     return [found for video, sentence in asked for found in ground(model, video, [sentence])]
 
