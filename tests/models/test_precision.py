@@ -68,4 +68,4 @@ def test_training_rounds_only_the_blocks_and_its_loss_barely_moves(open_run, lam
         _, moved = jax.jit(task.loss)(*given)
     assert 0 < sum(rounded) < len(rounded)
     for name in terms:
-        assert moved[name] == pytest.approx(terms[name], abs=0.005, rel=0.005), name
+        assert float(moved[name]) == pytest.approx(float(terms[name]), abs=0.005, rel=0.005), name
