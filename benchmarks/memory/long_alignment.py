@@ -22,7 +22,7 @@ def main() -> None:
     parser.add_argument("run")
     parser.add_argument("--steps", type=int, default=2000)
     parser.add_argument("--hours", type=float, default=3)
-    parser.add_argument("--clip-seconds", type=float, default=0.5)
+    parser.add_argument("--clip-seconds", type=float, default=2)
     options = parser.parse_args()
 
     run, duration = Run.open(options.run), 3600 * options.hours
