@@ -13,7 +13,6 @@ import time
 from pathlib import Path
 
 from benchmarks.memory.host_memory import generate
-from tcjax.runtime import use_compilation_cache
 from tcjax.training.launch import dry_run
 from tcjax.training.recipe import overridden, read_recipe
 
@@ -29,7 +28,6 @@ def main() -> None:
     parser.add_argument("recipes", nargs="*", default=list(SHAPES), metavar="RECIPE")
     parser.add_argument("--cards", type=int, nargs="+", default=[1, 8], metavar="N")
     options = parser.parse_args()
-    use_compilation_cache()
     for name in options.recipes:
         with tempfile.TemporaryDirectory() as folder:
             generate(Path(folder), VIDEOS, *SHAPES[name])

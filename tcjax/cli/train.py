@@ -48,7 +48,6 @@ class _Arguments(Generic[_R]):
 def main(argv: Sequence[str]) -> None:
     arguments = _parse(list(argv))
     keep_freed_memory()
-    use_compilation_cache()
     if arguments.dry_run is not None:
         jax.config.update("jax_platforms", "cpu")  # or it would take the memory of any GPU that is here
         print(cost := launch.dry_run(arguments.recipe, arguments.dry_run))
@@ -58,6 +57,7 @@ def main(argv: Sequence[str]) -> None:
                 "or lower train.batch_size"
             )
         return
+    use_compilation_cache()  # not before: without a card, JAX cannot read a program for one back
     with arguments.cluster.joined():
         run = launch.train(arguments.recipe, arguments.out)
         _logger.info("The model is ready. Use it with --run %s", run.path)

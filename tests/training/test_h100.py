@@ -113,9 +113,9 @@ def test_an_operation_keeps_a_sharded_batch_sharded(name, monkeypatch, tmp_path)
             pytest.skip("nvcc is not installed")
         kernels.load("cuda", ["nvcc", "-arch=sm_90", "--compiler-options=-fPIC"], "CUDA", tmp_path)
         monkeypatch.setattr(kernels, "_register", lambda _: None)
-    cost = gradient_cost(*OPERATIONS[name])
-    assert not cost.collectives
-    assert cost.memory < 7 * 4 * np.prod(OPERATIONS[name][1]) / 8  # a few times a card's part of the input
+    one, eight = (gradient_cost(*OPERATIONS[name], machine=f"h100:{cards}") for cards in (1, 8))
+    assert not eight.collectives
+    assert eight.memory < one.memory / 7
 
 
 def test_all_pairs_move_only_the_second_set():
