@@ -17,7 +17,6 @@ from typing import Literal
 
 import jax
 import jax.numpy as jnp
-from jax.experimental.shard_alike import shard_alike
 from jax.experimental.xla_metadata import set_xla_metadata
 from jaxtyping import Array
 
@@ -48,7 +47,8 @@ def sweep(scores: Scores, lengths: Lengths | None, band: int | None, using: Lang
         )
         with set_xla_metadata(num_batch_dims="1"):
             result, *_ = call(*given, *others)
-        return shard_alike(result, matrices)[0]
+        # XLA carries a sharding into a custom call, but not out. This step, which changes nothing, does.
+        return jnp.where(jnp.isnan(matrices[:, :1, :1]), jnp.nan, result)
 
     totals = launch("forward", scores, in_place=True)
     visits = launch("backward", totals, lengths.astype(jnp.int32))
