@@ -113,6 +113,7 @@ def test_an_operation_keeps_a_sharded_batch_sharded(name, monkeypatch, tmp_path)
             pytest.skip("nvcc is not installed")
         kernels.load("cuda", ["nvcc", "-arch=sm_90", "--compiler-options=-fPIC"], "CUDA", tmp_path)
         monkeypatch.setattr(kernels, "_register", lambda _: None)
+        monkeypatch.setattr(jax, "device_count", lambda: 8)  # as on the machine itself
     one, eight = (gradient_cost(*OPERATIONS[name], machine=f"h100:{cards}") for cards in (1, 8))
     assert not eight.collectives
     assert eight.memory < one.memory / 7

@@ -47,7 +47,9 @@ def sweep(scores: Scores, lengths: Lengths | None, band: int | None, using: Lang
         )
         with set_xla_metadata(num_batch_dims="1"):
             result, *_ = call(*given, *others)
-        # XLA carries a sharding into a custom call, but not out. This step, which changes nothing, does.
+        if jax.device_count() == 1:
+            return result
+        # XLA carries a sharding into a custom call, but not out. This step, which changes no value, does.
         return jnp.where(jnp.isnan(matrices[:, :1, :1]), jnp.nan, result)
 
     totals = launch("forward", scores, in_place=True)
