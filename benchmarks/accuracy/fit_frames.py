@@ -14,7 +14,6 @@ import argparse
 import collections
 import csv
 import itertools
-import pprint
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -22,7 +21,7 @@ import numpy as np
 
 from benchmarks.accuracy import video_kinds as kinds
 from benchmarks.accuracy.joined_clips import read_clips
-from benchmarks.accuracy.likelihood import Choice, Choices, fit, yes_or_no
+from benchmarks.accuracy.likelihood import Choice, Choices, fit, print_weights, yes_or_no
 from benchmarks.accuracy.video_kinds import Sample
 from benchmarks.accuracy.zero_shot import Bench, Trial, located, table
 from tcjax.data.annotations import read_annotations
@@ -268,14 +267,7 @@ def main() -> None:
     weights.AGAIN.update(fit([(own, np.full(len(own.sizes), share)) for own, share in further]))
 
     print(to_markdown(Document("Percent (95% interval)", [*tables, calibration])))
-    for name in ("FRAMES", "SEEN", "AGAIN"):
-        print(
-            name,
-            "=",
-            pprint.pformat(
-                {term: round(w, 2) for term, w in getattr(weights, name).items()}, sort_dicts=False
-            ),
-        )
+    print_weights("FRAMES", "SEEN", "AGAIN")
 
 
 if __name__ == "__main__":

@@ -10,14 +10,13 @@ and nobody has checked that they do not happen. Intervals resample the videos.
 import argparse
 import collections
 import functools
-import pprint
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.accuracy.likelihood import Choice, Choices, fit, yes_or_no
+from benchmarks.accuracy.likelihood import Choice, Choices, fit, print_weights, yes_or_no
 from benchmarks.accuracy.zero_shot import Trial, even_split, located, table
 from tcjax.data.annotations import read_annotations
 from tcjax.media.timed_text import Cue, read_cues
@@ -159,14 +158,7 @@ def main() -> None:
     spans = table("spans", [trial for recipe in validation for trial in grounding(recipe)])
     heading = f"{sum(len(recipe.steps) for recipe in validation):,} steps; percent (95% interval)"
     print(to_markdown(Document(heading, [spans, table("presence", list(presence(validation, training)))])))
-    for name in ("SPEECH", "HEARD"):
-        print(
-            name,
-            "=",
-            pprint.pformat(
-                {term: round(w, 2) for term, w in getattr(weights, name).items()}, sort_dicts=False
-            ),
-        )
+    print_weights("SPEECH", "HEARD")
 
 
 if __name__ == "__main__":

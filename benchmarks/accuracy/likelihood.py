@@ -1,11 +1,13 @@
 """Maximum likelihood for log-linear models, in which one of several options is the true one."""
 
+import pprint
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from tcjax.decoding.lattice import Terms
+from tcjax.models.zero_shot import weights as shipped
 
 _RIDGE = 1e-4
 
@@ -79,3 +81,10 @@ def fit(
             step /= 2
         weights, (value, gradient, hessian) = weights - step, tried
     return dict(zip(names, weights.tolist(), strict=True))
+
+
+def print_weights(*names: str) -> None:
+    """These tables, as `weights.py` has them."""
+    for name in names:
+        rounded = {term: round(weight, 2) for term, weight in getattr(shipped, name).items()}
+        print(name, "=", pprint.pformat(rounded, sort_dicts=False))
