@@ -149,7 +149,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--dtype", choices=["float32", "bfloat16"], default="float32")
     parser.add_argument("--quick", action="store_true", help="only the short training run")
     options = parser.parse_args(argv)
-    model = GrounderConfig(dtype=options.dtype, topics=0)
+    model = GrounderConfig(dtype=options.dtype).suited(repeats=False)
     print(f"{jax.device_count()} × {jax.devices()[0].device_kind}, JAX {jax.__version__}, {options.dtype}")
     throughput(model, options.data_root, options.recipe, steps=100)
     if not options.quick:

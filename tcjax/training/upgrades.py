@@ -17,7 +17,11 @@ IMPLIED: Mapping[str, Mapping[str, Any]] = {
         "model.pooled_tokens": True,
         "model.tokens_first": False,
         "model.coverage": False,
+        "model.convolutions": 2,
+        "model.activity": False,
+        "model.whitening": False,
         "data.fill": 0.0,
+        "loss.span_temperature": 0.08,
     },
 }
 """For each task, what a run was trained with before a setting existed, where that is not today's default."""
@@ -36,4 +40,8 @@ def upgraded(values: Mapping[str, Any]) -> dict[str, Any]:
             _logger.info("The recipe names no task, which in version 1 means closed_set")
         if values.get("task", "grounding") == "grounding":
             values["task"] = "closed_set"
+    if isinstance(train := values.get("train"), Mapping) and values.get("task") == "open_vocabulary":
+        values["train"] = train = dict(train)
+        if train.pop("full_rate_sentences", 500) != 500:  # every run stored that default
+            _logger.warning("train.full_rate_sentences has no effect, as little data now shortens a run")
     return values

@@ -59,3 +59,10 @@ def test_it_resumes_under_the_defaults_that_it_began_with(lamp_data, tmp_path):
     flags = f"--data.root {lamp_data} --model.text-encoder words --train.steps 122 --out {run}"
     assert main(["train", "grounder", *flags.split()]) == 0
     assert (list(read_log(run))[-1]["step"], Run.open(run).recipe.model.pooled_tokens) == (122, True)
+
+
+def test_a_recipe_that_set_the_full_rate_still_opens_and_is_told(tmp_path, caplog):
+    path = tmp_path / "recipe.toml"
+    path.write_text('task = "open_vocabulary"\n[train]\nfull_rate_sentences = 0\nbatch_size = 4')
+    assert read_recipe(path).train.batch_size == 4
+    assert "full_rate_sentences has no effect" in caplog.text

@@ -14,10 +14,12 @@ import tcjax
 from tcjax.cli import main
 from tcjax.cli.train import _parse
 from tcjax.data.features.encoder_names import encoder_name
+from tcjax.models.grounder import towers
 from tcjax.models.grounder.config import GrounderConfig
 from tcjax.models.grounder.embedding import Inputs
 from tcjax.models.grounder.model import Grounder
 from tcjax.models.grounder.predictor import GrounderPredictor
+from tcjax.models.layers.clips import unit
 from tcjax.models.words import WordEncoder
 from tcjax.timeline import Intervention, Video, iou
 from tcjax.training.grounder import fitting
@@ -177,9 +179,28 @@ def test_the_start_is_made_once_and_from_a_bounded_sample(lamp_data, tmp_path, m
 
 def test_the_length_of_training_follows_the_data():
     train = read_recipe(Path("grounder")).train
-    assert (
-        10 * train.steps_for(10_000) == train.steps_for(100_000) > train.steps_for(100) == train.steps_for(10)
-    )
+    assert [train.steps_for(count, 100 * count) for count in (1, 80, 80_000)] == [1, 50, 50_000]
+    assert train.steps_for(80, rows=640) == 20  # short videos are learned by heart sooner
+
+
+@pytest.mark.parametrize(("repeats", "expected"), [(True, (128, 0.5)), (False, (0, 1.0))])
+def test_only_repeated_sentences_are_shown_to_the_blocks(repeats, expected):
+    config = GrounderConfig().suited(repeats=repeats)
+    assert (config.topics, config.content_dropout) == expected
+    assert GrounderConfig(content_dropout=0.0).suited(repeats=repeats).content_dropout == 0
+
+
+def test_whitening_is_the_cosine_under_the_shrunken_covariance():
+    rng = np.random.default_rng(0)
+    axes, variances = np.linalg.qr(rng.normal(size=(6, 6)))[0][:, :4], np.array([0.1, 0.4, 1, 2.5])
+    text_mean, clip_mean, *vectors = rng.normal(size=(10, 6))
+    fit = towers.Fit(clip_mean, 3 * axes, variances, text_mean, *[None] * 7)
+    tokens, features = np.array([vectors[:3]]), np.array(vectors[3:])
+    found = towers._whitened_cosines(tokens, features, (features - clip_mean) @ fit.clip_axes, fit)
+
+    root = np.linalg.cholesky(np.linalg.inv((axes * variances) @ axes.T + 0.5 * np.eye(6)))
+    expected = unit((tokens - text_mean) @ root) @ unit((features - clip_mean) @ root).T
+    np.testing.assert_allclose(found, 20 * expected, atol=1e-3)
 
 
 @pytest.mark.parametrize("name", ["charades", "activitynet", "qvhighlights"])
@@ -201,11 +222,11 @@ def test_untrained_it_is_the_zero_shot_model(open_run):
     text = text_side(
         encoder, GrounderConfig(tokens=2), encoder_name("e", encoder.fingerprint, reads_text=True)
     )
-    towers = dict(run.variables["constants"]["towers"])
+    fit = dict(run.variables["constants"]["towers"])
     for name in ("text_mean", "text_axes"):
-        towers[name] = towers[name][:6]
-    towers["topics"] = towers["topics"][:, :6]
-    grounder, constants = Grounder(GrounderConfig(tokens=2, width=8), text.shared), {"towers": towers}
+        fit[name] = fit[name][:6]
+    fit["topics"] = fit["topics"][:, :6]
+    grounder, constants = Grounder(GrounderConfig(tokens=2, width=8), text.shared), {"towers": fit}
     params = grounder.initial_params(constants, text.width, jax.random.key(0))
     rows = np.eye(6, dtype=np.float32)[[1] * 9 + [2] * 6 + [3] * 15]
     model = GrounderPredictor(grounder, {"params": params, "constants": constants}, text)

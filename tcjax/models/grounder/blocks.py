@@ -13,8 +13,6 @@ from tcjax.models.grounder.paragraph import Routes
 from tcjax.models.layers.clips import shift
 from tcjax.models.layers.cross_modal import CrossModalBlock, Weights
 
-_DILATIONS = 1, 3
-
 Edit = Callable[[int, Weights], Weights]  # replaces the attention of a layer
 
 
@@ -46,8 +44,8 @@ class Blocks(nn.Module):
             }
 
         def convolved(x: Float[Array, "n t width"]) -> Float[Array, "n t width"]:
-            for dilation in _DILATIONS:
-                x += TemporalConv(dilation)(x, mask)
+            for level in range(config.convolutions):
+                x += TemporalConv(3**level)(x, mask)
             return x
 
         attention = []

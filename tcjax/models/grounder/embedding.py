@@ -13,7 +13,10 @@ from jaxtyping import Array, Bool, Float, Int
 from tcjax.models.grounder.config import GrounderConfig
 from tcjax.models.grounder.towers import Match
 from tcjax.models.layers.clips import masked_mean, standard_scores, unit
-from tcjax.models.layers.context import Context
+from tcjax.models.layers.context import Context, activity
+
+# Of the towers, the shared encoder and its whitened form in the attention's logits, by how many there are.
+_VIEW_SHARES = {1: (1.0,), 2: (0.3, 1.0), 3: (0.3, 0.7, 0.3)}
 
 
 class Inputs(NamedTuple):
@@ -70,7 +73,7 @@ class Embedding(nn.Module):
         else:
             views = jnp.moveaxis(curves, -1, 0).mT  # v n t k
             mix = self.param("mix", nn.initializers.zeros, (len(views),))
-            start = jnp.array([0.3, 1.0]) if len(views) == 2 else jnp.ones(1)
+            start = jnp.array(_VIEW_SHARES[len(views)])
             similarity = jnp.einsum("v,vntk->nkt", start + mix, standard_scores(views, mask, 0.1))
             means = jnp.moveaxis(masked_mean(jax.lax.stop_gradient(views), mask[None, None]), 0, -1)
             rank = jnp.arange(0.5, curves.shape[1])[None] / match.token_mask.sum(1, keepdims=True)
@@ -87,18 +90,17 @@ class Embedding(nn.Module):
             off = place[None] - fixed.place[:, None]
             cues += [jnp.dstack([jnp.tile(own, (count, 1, 1)), off, jnp.abs(off)])]
 
-        keeps = jnp.ones((count, 1, 1))
-        if train:
-            keeps *= jax.random.bernoulli(self.make_rng("noise"), 1 - config.content_dropout, keeps.shape)
-
-        def dense(x: Array, name: str, *, content: bool = False) -> Array:
-            start = nn.initializers.zeros if content else nn.initializers.lecun_normal()
-            return nn.Dense(config.width, not content, kernel_init=start, name=name)(x)
+        def dense(x: Array, name: str, *, from_zero: bool = False) -> Array:
+            start = nn.initializers.zeros if from_zero else nn.initializers.lecun_normal()
+            return nn.Dense(config.width, not from_zero, kernel_init=start, name=name)(x)
 
         sentence = dense(match.certainty, "certainty")[:, None] / 2
         stream = dense(jnp.dstack(cues), "cues") + sentence
         tokens = sentence + dense(token_cues, "peaks")
-        if config.content_dropout < 1:
-            stream += keeps * dense(fixed.clips, "clips", content=True)[None]
-            tokens += keeps * dense(fixed.tokens, "tokens", content=True)
+        if config.activity:
+            stream += dense(activity(inputs.features, mask), "activity", from_zero=True)[None]
+        if (dropped := config.content_dropout) is not None and dropped < 1:
+            keeps = jax.random.bernoulli(self.make_rng("noise"), 1 - dropped, (count, 1, 1)) if train else 1
+            stream += keeps * dense(fixed.clips, "clips", from_zero=True)[None]
+            tokens += keeps * dense(fixed.tokens, "tokens", from_zero=True)
         return Streams(stream.astype(config.dtype), tokens.astype(config.dtype), match.token_mask, similarity)

@@ -22,6 +22,7 @@ _RIDGES, _SHRINKAGES = (0.3, 1.5, 8.0), (0.5, 2.0, 0.5)
 _PACE = 4.0  # under Adam, this lets the few scalars settle within a short run
 _LOGITS_PER_COSINE = 8.0
 _CHANGE_REACH = 4  # clips
+_SHARED_SHRINKAGE, _WHITENED_LOGITS_PER_COSINE = 0.5, 20.0
 
 # Starting values for the mixture of topics, from the cooking and Charades validation sets.
 TOPIC_SHRINKAGE = 0.5
@@ -63,9 +64,10 @@ class Match(NamedTuple):
         sentences: Where each one's clips are expected, in the same space.
         text: The sentences' vectors, with their noise in training.
         tokens: The like for their tokens, of which `token_mask` marks the real ones.
-        similarities: In logits, for each view, the change, the topics, and last a shared encoder, if any.
+        similarities: In logits, for each view, the change, the topics, and any shared encoder, whose
+            zero-shot logit comes last.
         relevance: Their weighted sum.
-        token_similarities: For each token, through the towers and by a shared encoder, if any.
+        token_similarities: For each token, through the towers; and by any shared encoder, plain and whitened.
         certainty: How far the training sentences bear on each sentence, in a few measures.
         log_length: The expected length, in clips.
         place: The expected middle, from -1 at the start of the video to 1 at its end.
@@ -127,7 +129,8 @@ class Towers(nn.Module):
         if not (config.cross_attention or config.pooled_tokens):
             tokens = tokens[:, [0, 0]]  # the sentence is its only token
         token_mask = tokens[:, 1:].any(-1) | config.pooled_tokens
-        rows = centred(features - fit.clip_mean[None], mask, config.centering) @ fit.clip_axes
+        on_axes = (features - fit.clip_mean[None]) @ fit.clip_axes
+        rows = centred(on_axes, mask, config.centering)
         metric = self._factor("axis_gains", (views, rows.shape[1]), pace=1) / (
             fit.clip_variances[None] + (jnp.array(_SHRINKAGES) * self._factor("shrinkage", (views,)))[:, None]
         )
@@ -161,13 +164,14 @@ class Towers(nn.Module):
             _LOGITS_PER_COSINE * expected_change @ unit(change(rows, mask) * whiten[None]).T,
         ]
         curves += [self._by_topic(rows, mask, text, fit)] if config.topics else []
-        similarities = jnp.dstack(curves)
-        weights = jnp.full(similarities.shape[-1], 0 if self.shared else 1 / similarities.shape[-1])
         if self.shared:
             zero_shot = self.shared * tokens[..., -features.shape[1] :] @ features.T
-            similarities = jnp.dstack([similarities, zero_shot[:, 0]])
-            weights = jnp.append(weights, 0.5)
-            by_token.append(zero_shot[:, 1:])
+            white = [_whitened_cosines(tokens, features, on_axes, fit)] * config.whitening
+            curves += [each[:, 0] for each in (*white, zero_shot)]
+            by_token += [each[:, 1:] for each in (zero_shot, *white)]
+        similarities = jnp.dstack(curves)
+        count = similarities.shape[-1]
+        weights = 0.5 * jnp.eye(count)[-1] if self.shared else jnp.full(count, 1 / count)
         weights += self.param("view_weights", nn.initializers.zeros, weights.shape)
 
         # What the regression explains of a sentence: one less its predictive variance, as a Gaussian process.
@@ -226,6 +230,22 @@ class Towers(nn.Module):
         noise = unit((draws * spread[None, None]) @ fit.text_axes.T)
         length = jnp.linalg.norm(words[:, :1], axis=-1, keepdims=True)
         return jnp.sqrt(1 - lost) * words + jnp.sqrt(lost) * length * noise
+
+
+def _whitened_cosines(
+    tokens: Float[Array, "n k width"],
+    features: Float[Array, "t features"],
+    on_axes: Float[Array, "t d"],
+    fit: Fit,
+) -> Float[Array, "n k t"]:
+    """In the shared space, in logits. The leading axes shrink and the rest stay, as rare words lie there."""
+    mean = jnp.pad(fit.text_mean, (0, tokens.shape[-1] - len(fit.text_mean)))
+    texts, rows = (tokens - mean[None, None])[..., -features.shape[1] :], features - fit.clip_mean[None]
+    lost = fit.clip_variances / (fit.clip_variances + _SHARED_SHRINKAGE) / jnp.square(fit.clip_axes).sum(0)
+    duals = texts - (texts @ fit.clip_axes * lost[None, None]) @ fit.clip_axes.T
+    text_squares, row_squares = (texts * duals).sum(-1), jnp.square(rows).sum(-1) - jnp.square(on_axes) @ lost
+    norms = jnp.sqrt((text_squares[..., None] * row_squares[None, None]).clip(1e-12))
+    return _WHITENED_LOGITS_PER_COSINE * duals @ rows.T / norms
 
 
 def _split_targets(targets: Float[Array, "n _ d+2"]) -> tuple[Array, tuple[Array, Array]]:

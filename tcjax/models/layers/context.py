@@ -81,6 +81,27 @@ class Context:
         return jnp.dstack([*own, jnp.tile(self.scenes, (len(relevance), 1, 1))])
 
 
+def activity(
+    features: Float[Array, "clips features"], mask: Bool[Array, " clips"]
+) -> Float[Array, "clips 4"]:
+    """The change into each clip and out of it, its distance from the video's mean, and whether it is blank.
+
+    The first three are against the video's usual ones, and bounded, so they suit any encoder.
+    """
+    rows, follows = unit(features), mask & (jnp.arange(len(mask)) > 0)
+
+    def relative(offsets: Float[Array, "clips features"], known: Bool[Array, " clips"]) -> Array:
+        size = jnp.square(offsets).sum(-1, keepdims=True)
+        share = jnp.where(known[:, None], size / (masked_mean(size, known)[None] + 0.01), 1)
+        return 4 * (jnp.tanh(share / 2) - np.tanh(0.5))
+
+    change, novelty = (
+        relative(rows - shift(rows, 1), follows),
+        relative(rows - masked_mean(rows, mask)[None], mask),
+    )
+    return jnp.hstack([change, shift(change, -1), novelty, 2.0 * ~features.any(-1, keepdims=True)])
+
+
 def _cosines(directions: Float[Array, "clips features"]) -> Float[Array, "clips offsets"]:
     """The cosine with the clip at each offset. It is symmetric, so only one direction is computed."""
     ahead = {

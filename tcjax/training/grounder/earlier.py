@@ -52,6 +52,8 @@ class Earlier:
                 raise InputError(
                     f"{self.run.path}: its model.{name} is {value}; to start from it, this run's must be too"
                 )
+        if given.content_dropout is None:  # or the weights that read the vectors might be left behind
+            old["content_dropout"] = self.run.recipe.model.content_dropout
         return dataclasses.replace(given, **old)
 
     def params(self, new: Any) -> Any:

@@ -18,11 +18,11 @@ from tcjax.models.grounder.heads import Spans
 from tcjax.models.grounder.model import Grounder, Outputs
 from tcjax.models.grounder.paragraph import coverage, order_cost
 from tcjax.models.layers.clips import MASKED, span_iou, unit
+from tcjax.settings import check_range
 from tcjax.training.grounder.fitting import without_video
 from tcjax.training.terms import MethodSettings, Term, weighted_sum
 
-_IOU_TEMPERATURE = 0.08  # of the target over the candidate spans
-_DISJOINT_PENALTY = 1e3  # takes a candidate that misses the event out of that target
+_DISJOINT_PENALTY = 1e3  # takes a candidate that misses the event out of the target
 _EVENT_CLIPS = 8.0  # a rule of thumb: relevance is averaged over the geometric mean of this and all clips
 _PULL = 6.0  # the log-odds for an untimed step's first guess, against a span apart from it
 _LENGTH_SPREAD = 0.7  # of the log of an untimed step's length, around its guess
@@ -37,6 +37,8 @@ class LossConfig(MethodSettings):
     """Soft-DTW's smoothness. At 1 its value is a negative log-probability."""
     span: float = 1.0
     """The cross-entropy over candidate spans, before routing and after."""
+    span_temperature: float = 0.05
+    """Its target is the softmax of each candidate's IoU with the true span, divided by this."""
     relevance: float = 1.0
     """Whether each clip shows the sentence."""
     towers: float = 0.5
@@ -51,6 +53,10 @@ class LossConfig(MethodSettings):
     """The Brownian-bridge hinge on the sentences, and on the clips that they are aligned with."""
     tcas: float = 0.0
     """Attention sharpening in the text-to-video heads."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_range(self, "span_temperature", low=0.005)
 
 
 @full_precision()
@@ -72,7 +78,7 @@ def grounder_loss(
             example.spans[:, None, None], jnp.asarray(candidates(len(example.mask)), jnp.float32)[None]
         )
         target, inside, order = (
-            _near(iou, out.proposed.log_probs > MASKED / 2),
+            _near(iou, out.proposed.log_probs > MASKED / 2, config.span_temperature),
             example.inside,
             dict[str, Term](),
         )
@@ -89,9 +95,11 @@ def grounder_loss(
     return weighted_sum(terms | _bridge_terms(sequences, jnp.asarray(batch.events), config), config)
 
 
-def _near(iou: Float[Array, "n lengths t"], fits: Bool[Array, "n lengths t"]) -> Float[Array, "n lengths t"]:
+def _near(
+    iou: Float[Array, "n lengths t"], fits: Bool[Array, "n lengths t"], temperature: float
+) -> Float[Array, "n lengths t"]:
     """A distribution over the candidates that overlap a span well."""
-    merit = iou / _IOU_TEMPERATURE - _DISJOINT_PENALTY * (iou == 0)
+    merit = iou / temperature - _DISJOINT_PENALTY * (iou == 0)
     return jax.nn.softmax(jnp.where(fits, merit, MASKED), axis=(1, 2))
 
 

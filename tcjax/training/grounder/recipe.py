@@ -22,9 +22,11 @@ class GrounderTraining(TrainConfig):
     """The optimiser and the loop."""
 
     steps: int | None = None  # type: ignore[assignment]
-    """Left out, the length follows the data, by `examples_per_sentence`, and is at least 500 steps."""
-    examples_per_sentence: float = 3.0
+    """Left out, the length follows the data: it is the shorter of what the next two settings give."""
+    examples_per_sentence: float = 5.0
     """An example is a video with a few of its sentences, so each sentence is seen a few times more often."""
+    examples_per_row: float = 0.25
+    """Of features. Short videos offer few wrong spans, and are soon learned by heart."""
     batch_size: int = 8
     """Videos in a step, over all devices."""
     learning_rate: float = 1e-2
@@ -33,16 +35,14 @@ class GrounderTraining(TrainConfig):
     """Steps between checkpoints."""
     validate_every: int = 500
     """Steps between validations, each of which may replace the best weights."""
-    full_rate_sentences: int = 500
-    """With fewer training sentences, a model that starts as the zero-shot one would learn them by heart. So
-    its learning rate is multiplied by the cube of their share of this number; 0 leaves the rate alone."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_range(self, "examples_per_sentence", "full_rate_sentences")
+        check_range(self, "examples_per_sentence", "examples_per_row")
 
-    def steps_for(self, sentences: int) -> int:
-        return self.steps or max(500, round(self.examples_per_sentence * sentences / self.batch_size))
+    def steps_for(self, sentences: int, rows: int) -> int:
+        examples = min(self.examples_per_sentence * sentences, self.examples_per_row * rows)
+        return self.steps or max(1, round(examples / self.batch_size))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 import jax
 
 from tcjax.data.annotations import Annotations
-from tcjax.data.grounding.corpus import Corpus, kept_variants, prepare_corpus
+from tcjax.data.grounding.corpus import kept_variants, prepare_corpus
 from tcjax.data.grounding.sampling import GrounderSampler
 from tcjax.data.grounding.splits import read_splits
 from tcjax.data.paragraphs import paragraphs
@@ -28,19 +28,14 @@ from tcjax.training.text_encoder import TEXT_ENCODER, default_encoder, new_encod
 
 _logger = logging.getLogger(__name__)
 
-_TOPICS = 128
-
 
 def grounder_task(recipe: GrounderRecipe, out: Path) -> Task:
     """Checks and prepares the data, and creates the run folder `out` or makes sure that it can resume."""
     splits = read_splits(recipe.data, timed=False)
     earlier = Earlier(Run.open(recipe.init), splits) if recipe.init else None
-    config = earlier.config(recipe.model) if earlier else recipe.model
     sentences = sorted({query.sentence for query in splits.train.queries})
-    if config.topics is None:
-        config = dataclasses.replace(
-            config, topics=_TOPICS * (2 * len(sentences) < len(splits.train.queries))
-        )
+    config = earlier.config(recipe.model) if earlier else recipe.model
+    config = config.suited(repeats=2 * len(sentences) < len(splits.train.queries))
     variants = kept_variants(sentences, recipe.data.text_variants)
     if earlier:
         encoder = stored_encoder(config.text_encoder or "", earlier.run)
@@ -49,7 +44,7 @@ def grounder_task(recipe: GrounderRecipe, out: Path) -> Task:
         encoder = new_encoder(config.text_encoder or default_encoder(splits.features.encoder), texts)
     text = text_side(encoder, config, splits.features.encoder)
     corpus = prepare_corpus(splits.train, splits.features, variants, text, _untimed(splits.train, recipe))
-    steps = recipe.train.steps_for(corpus.event_count)
+    steps = recipe.train.steps_for(corpus.event_count, sum(timeline.clips for timeline in corpus.timelines))
     train = dataclasses.replace(recipe.train, steps=steps)
     run = describe_run(dataclasses.replace(recipe, model=config, train=train), out, splits, corpus, text)
     if earlier:
@@ -68,7 +63,6 @@ def grounder_task(recipe: GrounderRecipe, out: Path) -> Task:
         (towers, frozen[FOLDS]), corpus = start.fits, start.guessed(corpus)
         params = grounder.initial_params({"towers": towers}, text.width, jax.random.key(recipe.seed))
         variables = {"params": earlier.params(params) if earlier else params, "constants": {"towers": towers}}
-    pace = _pace(corpus, train.full_rate_sentences) if text.shared else 1.0
     return grounding_task(
         recipe,
         dataclasses.replace(splits, validation=_timed(splits.validation, recipe)),
@@ -78,17 +72,8 @@ def grounder_task(recipe: GrounderRecipe, out: Path) -> Task:
         variables=variables,
         loss=functools.partial(grounder_loss, grounder, recipe.loss),
         frozen=frozen,
-        settings={"steps": steps, "learning_rate": pace * train.learning_rate},
+        settings={"steps": steps},
     )
-
-
-def _pace(corpus: Corpus, enough: int) -> float:
-    """The power is from one trial, on 133 sentences of Charades."""
-    if (count := corpus.event_count) >= enough:
-        return 1.0
-    pace = (count / enough) ** 3
-    _logger.info("With %d sentences, the learning rate is multiplied by %.2g", count, pace)
-    return pace
 
 
 def _untimed(annotations: Annotations, recipe: GrounderRecipe) -> dict[str, tuple[str, ...]]:
