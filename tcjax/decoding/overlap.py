@@ -1,42 +1,29 @@
 """From a distribution over spans to those with the highest expected overlap. Time is in rows."""
 
-from typing import Any
-
 import numpy as np
 from jaxtyping import Float, Int
 
 from tcjax.decoding.scores import SpanScores, Voters
 from tcjax.timeline import iou
 
+_SAME_SPAN = 0.8  # the IoU from which a span only repeats an earlier answer
+
 
 def ranked_spans(scores: SpanScores, count: int) -> tuple[Int[np.ndarray, "n 2"], Float[np.ndarray, " n"]]:
-    """Up to `count` spans and their utilities. Each is best for what those before it leave unexplained."""
+    """Up to `count` spans, and what each adds to the expected utility of the best among those before it.
+
+    After the first, a span's weight falls with the root of its length, or brief events would go unlisted.
+    """
     anywhere = np.zeros(scores.rows + 1)
     spans, log_weights = scores.voters(anywhere, anywhere)
-    overlaps, weights = iou(spans[:, None], spans), np.exp(log_weights)
-    utility, chosen, values = _utility(overlaps), list[int](), list[float]()
-    explains = utility.copy()
-    for _ in range(count):
-        best, value, weights = next_answer(utility, weights, explains)
-        if value <= 1e-9:
-            break
-        chosen.append(best)
-        values.append(value)
-        utility[overlaps[best] >= 0.7] = 0
-    return spans[chosen], np.array(values)
-
-
-def next_answer(
-    utility: Float[Any, "answers truths"],
-    weights: Float[Any, " truths"],
-    explains: Float[Any, "answers truths"],
-) -> tuple[Int[Any, ""], Float[Any, ""], Float[Any, " truths"]]:
-    """Minimum Bayes risk, in NumPy or in JAX: the answer with the highest expected utility, and that utility.
-
-    The third result is what is left of each truth's weight, once the answer `explains` a share of it.
-    """
-    best = (expected := utility @ weights).argmax()
-    return best, expected[best], weights * (1 - explains[best])
+    overlaps, weights, lengths = iou(spans[:, None], spans), np.exp(log_weights), np.diff(spans)[:, 0]
+    gains, chosen, values = _utility(overlaps), list[int](), list[float]()
+    while len(chosen) < count and (expected := gains @ weights).max() > 1e-9:
+        chosen.append(best := expected.argmax())
+        values.append(expected[best])
+        weights = np.exp(log_weights) * np.sqrt(lengths[chosen[0]] / lengths)
+        gains = (gains - gains[best]).clip(0) * (overlaps[best] < _SAME_SPAN)[:, None]
+    return spans[chosen], np.minimum.accumulate(values)
 
 
 def expected_utility(voters: Voters) -> Float[np.ndarray, " spans"]:

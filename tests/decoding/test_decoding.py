@@ -45,6 +45,13 @@ def test_agreeing_spans_outvote_a_likelier_one():
     assert scores[0] > scores[1]
 
 
+def test_later_spans_are_distinct_and_give_a_brief_event_its_turn():
+    chances = {(0, 12): 0.4, (0, 11): 0.1, (30, 42): 0.3, (60, 62): 0.2}
+    spans, scores = ranked_spans(table(64, chances), 3)
+    assert spans.tolist() == [[0, 12], [60, 62], [30, 42]]
+    assert scores[0] >= scores[1] > scores[2] == pytest.approx(0.3, abs=0.01)
+
+
 def test_order_overrules_a_step_that_alone_would_go_elsewhere():
     steps = [table(40, {(2, 8): 0.4, (30, 36): 0.6}), table(40, {(15, 20): 1}), table(40, {(16, 19): 1})]
     spans, worth = ordered_spans(steps.__getitem__, np.array([3.0, 3, -3]))

@@ -6,7 +6,6 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Float
 
-from tcjax.decoding.overlap import next_answer
 from tcjax.models.closed_set.config import GrounderConfig
 from tcjax.models.closed_set.prototypes import Expectation
 from tcjax.models.layers.clips import MASKED, pool, shift, span_iou, unit
@@ -120,8 +119,9 @@ def mbr_decode(
 
     @jax.default_matmul_precision("highest")
     def next_span(mass: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
-        best, expected_iou, left = next_answer(utility, mass, explains)
+        best = (expected := utility @ mass).argmax()
         weights = mass * ious[best] ** _MERGE_POWER
-        return left, (weights @ spans / jnp.maximum(weights.sum(), 1e-30), expected_iou)
+        merged = weights @ spans / jnp.maximum(weights.sum(), 1e-30)
+        return mass * (1 - explains[best]), (merged, expected[best])
 
     return jax.lax.scan(next_span, mass, length=count)[1]

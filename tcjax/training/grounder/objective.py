@@ -48,7 +48,8 @@ class LossConfig(MethodSettings):
     presence: float = 0.5
     """Whether a sentence happens anywhere in the video."""
     soft_dtw: float = 1.0
-    """Soft-DTW over spans: that the sentences, each found on its own, come in order. It needs no times."""
+    """Soft-DTW over spans: that the sentences, each found on its own, come in order. It needs no times.
+    Unless it is 0, soft-DTW also conditions a paragraph's routed span loss on the order."""
     bridge: float = 0.0
     """The Brownian-bridge hinge on the sentences, and on the clips that they are aligned with."""
     tcas: float = 0.0
@@ -77,18 +78,19 @@ def grounder_loss(
         iou = span_iou(
             example.spans[:, None, None], jnp.asarray(candidates(len(example.mask)), jnp.float32)[None]
         )
-        target, inside, order = (
-            _near(iou, out.proposed.log_probs > MASKED / 2, config.span_temperature),
-            example.inside,
-            dict[str, Term](),
-        )
+        target = _near(iou, out.proposed.log_probs > MASKED / 2, config.span_temperature)
+        inside, terms = example.inside, _tcas_terms(out, example, config)
         if config.soft_dtw:
-            order, posterior = _soft_dtw_terms(out, pull * (iou - 1), example, config.gamma)
+            costs, posterior = _order_costs(out, pull * (iou - 1), example, config.gamma)
+            terms |= _soft_dtw_terms(costs, example)
+            # A paragraph's routed spans are judged given their order, as `align` reads them: it is a CRF.
+            given_order = jnp.where(jnp.arange(len(iou)) < example.ordered, costs[1], 0)[:, None, None]
+            out = out._replace(found=out.found._replace(log_probs=out.found.log_probs + given_order))
             # Without times, the alignment takes the place of the first guess.
             aligned = ~example.timed & (jnp.arange(len(iou)) < example.events)[:, None]
             target = jnp.where(aligned[..., None], posterior, target)
             inside = jnp.where(aligned, coverage(posterior), inside)
-        terms = _task_terms(out, example, target, inside) | order | _tcas_terms(out, example, config)
+        terms |= _task_terms(out, example, target, inside)
         return terms, (unit(inside @ out.match.clips), out.match.sentences)
 
     terms, sequences = jax.vmap(one_video)(batch, jax.random.split(key, len(batch.video)))
@@ -140,10 +142,10 @@ def _task_terms(
     }
 
 
-def _soft_dtw_terms(
+def _order_costs(
     out: Outputs, to_guess: Float[Array, "n lengths t"], example: Any, gamma: float
-) -> tuple[dict[str, Term], Float[Array, "n lengths t"]]:
-    """-log P(the sentences, each found on its own, come in order); and the posterior over their spans.
+) -> tuple[Float[Array, " stages"], Float[Array, "n lengths t"]]:
+    """-log P(the sentences come in order) per sentence; and the posterior over the unrouted blocks' spans.
 
     `order_cost` is `ops.soft_dtw_spans`. An untimed sentence is drawn towards its first guess, which knew the
     whole paragraph and not only a crop.
@@ -154,11 +156,14 @@ def _soft_dtw_terms(
     costs, gradients = each_stage(
         jnp.stack([proposed, out.found.log_probs]), steps, example.mask.sum(), gamma
     )
-    # The routed blocks are told a paragraph's order, and without times they learn from the posterior.
-    active = steps > 1
+    return costs / steps, jax.lax.stop_gradient(-gradients[0])
+
+
+def _soft_dtw_terms(costs: Float[Array, " stages"], example: Any) -> dict[str, Term]:
+    """The routed blocks are told a paragraph's order, and without times they learn from the posterior."""
+    active = example.events > 1
     counts = jnp.stack([active, active & example.timed & (example.ordered == 0)])
-    terms = {"loss/soft_dtw": Term(costs / steps, counts), "active/soft_dtw": Term(active, jnp.ones(()))}
-    return terms, jax.lax.stop_gradient(-gradients[0])
+    return {"loss/soft_dtw": Term(costs, counts), "active/soft_dtw": Term(active, jnp.ones(()))}
 
 
 def _to_guessed_lengths(log_probs: Float[Array, "n lengths t"], example: Any) -> Float[Array, "n lengths"]:
