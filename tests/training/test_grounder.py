@@ -23,6 +23,7 @@ from tcjax.models.layers.clips import unit
 from tcjax.models.words import WordEncoder
 from tcjax.timeline import Intervention, Video, iou
 from tcjax.training.grounder import fitting
+from tcjax.training.grounder.objective import grounder_loss
 from tcjax.training.logs import read_log
 from tcjax.training.recipe import overridden, read_recipe
 from tcjax.training.run import Run
@@ -62,6 +63,24 @@ def test_the_span_loss_moves_every_weight_of_the_blocks_and_the_towers(open_run,
     moved = traverse_util.flatten_dict({name: gradient[name] for name in ("unrouted", "routed", "towers")})
     assert len(moved) > 50
     assert [path for path, leaf in moved.items() if not np.abs(leaf).max() > 1e-9] == []
+
+
+def test_only_a_paragraphs_spans_are_judged_given_their_order(lamp_data, tmp_path):
+    task = prepared(lamp_data, tmp_path, **{"data.paragraphs": 1})
+    grounder, config = task.loss.args
+
+    @jax.jit
+    def relief(batch):
+        variables, key = jax.device_put({**task.variables, **task.frozen}), jax.random.key(0)
+        plain, conditioned = (
+            grounder_loss(grounder, each, variables, batch, key)[1]["loss/span"]
+            for each in (dataclasses.replace(config, soft_dtw=0), config)
+        )
+        return plain - conditioned
+
+    batch = next(task.batches(0))
+    assert relief(batch) > 0.01
+    assert relief(batch._replace(ordered=0 * batch.ordered)) == pytest.approx(0, abs=1e-5)
 
 
 @pytest.mark.parametrize("cross_attention", [True, False])
