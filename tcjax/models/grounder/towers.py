@@ -166,7 +166,7 @@ class Towers(nn.Module):
         curves += [self._by_topic(rows, mask, text, fit)] if config.topics else []
         if self.shared:
             zero_shot = self.shared * tokens[..., -features.shape[1] :] @ features.T
-            white = [_whitened_cosines(tokens, features, on_axes, fit)] * config.whitening
+            white = [_whitened_cosines(tokens, features, on_axes, fit)] if config.whitening else []
             curves += [each[:, 0] for each in (*white, zero_shot)]
             by_token += [each[:, 1:] for each in (zero_shot, *white)]
         similarities = jnp.dstack(curves)
